@@ -1,0 +1,1 @@
+"""Compilation, threads and the numerical building blocks of every kernel."""
