@@ -1,3 +1,8 @@
 """Fast generalised linear models and deep GLM networks for scikit-learn."""
 
+from ._deep import DeepGLMNetwork
+from ._glm import GLMClassifier, GLMRegressor
+from .exceptions import SeparationWarning, UnseenLevelWarning
+
 __version__ = "0.1.0"
+__all__ = ["DeepGLMNetwork", "GLMClassifier", "GLMRegressor", "SeparationWarning", "UnseenLevelWarning"]

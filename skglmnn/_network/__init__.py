@@ -1,0 +1,1 @@
+"""The network behind `DeepGLMNetwork`: encoding, layers, optimisers, training and serving."""

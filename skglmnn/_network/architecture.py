@@ -1,0 +1,193 @@
+"""A network's shape, and where each of its parts lies in one flat array of weights."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .activations import ACTIVATIONS, drop_units, forward_routine, softmax_backward
+from .encoding import Encoder
+from .forward import LAYER, look_up_routine, product_routine
+
+#: The most weights that all members together may have; training takes about 40 bytes for each.
+MAX_WEIGHTS = 300_000_000
+_LINE = 16
+X = {"emb_init": 0.35, "fac_init": 0.1, "bias": 0.0, "gain": 1.0, "out": 0.0, "edrop": 0.0}
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
+    """Return zeros that start on a cache line."""
+    size = int(np.prod(shape))
+    buffer = np.zeros(size + _LINE, dtype)
+    start = (-buffer.ctypes.data & 63) // buffer.itemsize
+    return buffer[start : start + size].reshape(shape)
+
+
+class Allocator:
+    """Hands out stretches of a flat array, each starting on a cache line."""
+
+    def __init__(self) -> None:
+        self.size = 0
+
+    def __call__(self, count: int) -> int:
+        start, self.size = self.size, self.size + (int(count) + _LINE - 1 & -_LINE)
+        return start
+
+
+class Architecture:
+    """The layers from an encoder's inputs to k outputs.
+
+    With an `embedding` width, a first linear layer gives each column that many units of its own.
+    Otherwise the first layer has a row of weights for each number and each level, in the order
+    of `Encoder.design`.
+    """
+
+    def __init__(
+        self, encoder: Encoder, hidden: Sequence[int], activations: Sequence[str], k: int,
+        embedding: int = 0,
+    ) -> None:  # fmt: skip
+        self.encoder, self.embedding, self.k = encoder, embedding, k
+        self.hidden, self.hidden_activations = [*map(int, hidden)], list(activations)
+        n_columns = encoder.n_factors + len(encoder.bases)
+        self.widths = [n_columns * embedding] * (embedding > 0) + [*self.hidden, k]
+        self.activations = [None] * (embedding > 0) + [*activations, None]
+        reserve, first = Allocator(), self.widths[0]
+        if embedding:
+            # Knots' rows follow from the bases' coefficients, and are not trained themselves.
+            self.shapes = [(int(encoder.slot_starts[-1]), embedding)]
+        else:
+            self.shapes = [(encoder.n_numbers + encoder.n_levels, first)]
+        self.starts = [reserve(self.shapes[0][0] * self.shapes[0][1])]
+        bases = encoder.bases if embedding else []
+        self.coefficient_starts = [reserve(basis.shape[1] * embedding) for basis in bases]
+        self.inner_start = reserve.size
+        self.shapes += zip(self.widths, self.widths[1:], strict=False)
+        self.starts += [reserve(n_in * n_out) for n_in, n_out in self.shapes[1:]]
+        self.bias_starts = [reserve(width) for width in self.widths]
+        self.size = reserve.size
+
+    @property
+    def is_glm(self) -> bool:
+        """Whether the inputs lead straight to the outputs."""
+        return len(self.widths) == 1
+
+    def check_size(self, n_members: int) -> None:
+        """Refuse, before any of it is allocated, a network that no ordinary machine could train."""
+        if self.size * n_members > MAX_WEIGHTS:
+            raise ValueError(
+                f"These hidden_layer_sizes and n_networks give {self.size * n_members:,} weights "
+                f"on this X, and the limit is {MAX_WEIGHTS:,}. Use fewer units or networks."
+            )
+
+    def matrix(self, weights: np.ndarray, layer: int) -> np.ndarray:
+        """View a layer's weights, as inputs x units."""
+        (n_in, n_out), start = self.shapes[layer], self.starts[layer]
+        return weights[start : start + n_in * n_out].reshape(n_in, n_out)
+
+    def bias(self, weights: np.ndarray, layer: int) -> np.ndarray:
+        """View a layer's biases."""
+        return weights[self.bias_starts[layer] :][: self.widths[layer]]
+
+    def _coefficients(self, weights: np.ndarray, column: int) -> np.ndarray:
+        n_basis = self.encoder.bases[column].shape[1]
+        part = weights[self.coefficient_starts[column] :][: n_basis * self.embedding]
+        return part.reshape(n_basis, self.embedding)
+
+    def _parts(self, weights: np.ndarray) -> dict[str, list[np.ndarray]]:
+        layers, columns = range(len(self.widths)), range(len(self.coefficient_starts))
+        return {
+            "coefs": [self.matrix(weights, layer) for layer in layers],
+            "intercepts": [self.bias(weights, layer) for layer in layers],
+            "bins": [self._coefficients(weights, column) for column in columns],
+        }
+
+    def unpack(self, weights: np.ndarray) -> dict[str, list[np.ndarray]]:
+        """Copy flat weights into a form that does not depend on their layout."""
+        return {name: [*map(np.copy, parts)] for name, parts in self._parts(weights).items()}
+
+    def pack(self, saved: dict[str, list[np.ndarray]], weights: np.ndarray) -> None:
+        """Undo `unpack`."""
+        for name, parts in self._parts(weights).items():
+            for part, values in zip(parts, saved[name], strict=True):
+                part[:] = values
+
+    @functools.cached_property
+    def bases(self) -> tuple[np.ndarray, np.ndarray]:
+        """The binned columns as the training kernel reads them, and their bases end to end."""
+        bases = self.encoder.bases[: len(self.coefficient_starts)]
+        table = np.zeros((len(bases), 5), np.int64)
+        starts, first = self.encoder.slot_starts[self.encoder.n_factors :], 0
+        for j, basis in enumerate(bases):
+            table[j] = *basis.shape, first, starts[j] * self.embedding, self.coefficient_starts[j]
+            first += basis.size
+        return table, np.concatenate([np.empty(0, np.float32), *map(np.ravel, bases)])
+
+    def fill_knots(self, weights: np.ndarray) -> None:
+        """Compute the knots' table rows from their coefficients."""
+        table, starts = self.matrix(weights, 0), self.encoder.slot_starts[self.encoder.n_factors :]
+        for j in range(len(self.coefficient_starts)):
+            rows = np.einsum("kb,be->ke", self.encoder.bases[j], self._coefficients(weights, j))
+            table[starts[j] : starts[j + 1]] = rows
+
+    def levels(self, weights: np.ndarray) -> np.ndarray:
+        """View the first layer's rows for the factors' levels."""
+        first = 0 if self.embedding else self.encoder.n_numbers
+        return self.matrix(weights, 0)[first : first + self.encoder.n_levels]
+
+    def initialise(self, weights: np.ndarray, rng: np.random.Generator) -> None:
+        """Draw weights that suit each activation. The last layer is zero: the null model."""
+        encoder = self.encoder
+        for layer, name in enumerate(self.activations):
+            matrix = self.matrix(weights, layer)
+            if name is None:
+                continue
+            n_in = len(matrix)
+            if layer == 0:
+                n_in = max(1, encoder.n_dense + encoder.n_factors + 16 * encoder.is_sparse)
+            gain = ACTIVATIONS[name].gain * X["gain"]
+            rng.standard_normal(dtype=np.float32, out=matrix)
+            matrix *= gain / n_in**0.5
+            # Kinks that all pass through the centre are slow to part where inputs are few.
+            self.bias(weights, layer)[:] = rng.normal(0, gain / (1 + n_in) ** 0.5, matrix.shape[1])
+        if X["out"]:
+            matrix[:] = rng.normal(0, X["out"] / len(matrix) ** 0.5, matrix.shape)
+        if self.embedding:
+            levels = self.levels(weights)
+            levels[:] = rng.normal(0, X["fac_init"], levels.shape)
+            for column in range(len(encoder.bases)):
+                self._coefficients(weights, column)[0] = rng.normal(
+                    0, X["emb_init"], self.embedding
+                )
+            self.fill_knots(weights)
+
+    def layers(
+        self, dtype: type, block_rows: int, reserve: Allocator, training: bool = False,
+        dropout: float = 0.0, lazy: bool = False,
+    ) -> np.ndarray:  # fmt: skip
+        """Describe the layers to kernels, and reserve scratch space for their values."""
+        encoder, layers = self.encoder, np.zeros(len(self.widths), LAYER)
+        layers["n_out"], layers["weights"] = self.widths, self.starts
+        layers["n_in"] = [0 if self.embedding else encoder.n_dense, *self.widths[:-1]]
+        layers["bias"], layers["output"] = self.bias_starts, -1
+        layers["product"] = product_routine(dtype).address
+        for layer, name, width in zip(layers, self.activations, self.widths, strict=True):
+            layer["values"] = reserve(block_rows * width)
+            if name is None:
+                continue
+            layer["activate"] = forward_routine(name, dtype, training).address
+            if training:
+                layer["slopes"] = reserve(block_rows * width * (1 + (name == "softmax")))
+                layer["finish_errors"] = softmax_backward.address if name == "softmax" else 0
+                layer["drop"], layer["dropout"] = drop_units.address if dropout else 0, dropout
+        first = layers[0]
+        if training and X["edrop"] and self.embedding:
+            first["activate"] = forward_routine("identity", dtype, training).address
+            first["slopes"] = reserve(block_rows * self.widths[0])
+            first["drop"], first["dropout"] = drop_units.address, X["edrop"]
+        first["n_factors"], first["n_binned"] = encoder.n_factors, len(encoder.bases)
+        first["is_sparse"], first["is_first"] = encoder.is_sparse, True
+        first["first_level"] = 0 if self.embedding else encoder.n_numbers
+        if self.embedding or encoder.n_factors or encoder.is_sparse:
+            first["look_up"] = look_up_routine(dtype, self.embedding, lazy).address
+        return layers

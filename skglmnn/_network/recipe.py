@@ -1,0 +1,256 @@
+"""The estimator's parameters with every "auto" settled from the shape of the data."""
+
+import dataclasses
+import math
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from .._parameters import check_flag, check_integer, check_number, check_option, check_running
+from .activations import ACTIVATIONS
+from .architecture import Architecture
+from .encoding import Encoder
+
+X: dict[str, Any] = dict(
+    E=8,
+    nb=64,
+    hidden=(64, 32),
+    M=4,
+    lr=0.008,
+    avg=7,
+    a=0.15,
+    b=0.42,
+    T=1000,
+    pat=1.5,
+    pat0=200,
+    cap=6000,
+    bsf=0.6,
+    spow=0.25,
+    wsteps=50,
+    skip=True,
+    ridge=1.0,
+    bins_decay=2.2,
+    levels_decay=2,
+    inner_decay=1,
+    last_decay=2,
+    numbers_decay=2,
+    levels_shrink=0.3,
+    bins_shrink=0.25,
+    inner_shrink=0.05,
+    bins_pace=0.8,
+    levels_pace=1.2,
+    last_pace=1.4,
+)
+SOLVERS = ("adam", "sgd", "rmsprop", "adadelta", "lbfgs")
+SCHEDULES = ("averaged", "constant", "invscaling", "adaptive", "linear", "cosine")
+#: With fewer different rows than this, none are held out.
+FEWEST_TO_VALIDATE = 40
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _or(value: Any, default: Any) -> Any:
+    return default if is_auto(value) else value
+
+
+def _hidden_sizes(sizes: Any) -> list[int]:
+    listed = [sizes] if isinstance(sizes, Integral | str) or not np.iterable(sizes) else list(sizes)
+    for size in listed:
+        check_integer("Each of hidden_layer_sizes", size)
+    return listed
+
+
+def layer_activations(activation: Any, n_layers: int) -> list[str]:
+    """Return the `activation` parameter as one name for each hidden layer."""
+    is_list = isinstance(activation, list | tuple | np.ndarray)
+    for name in activation if is_list else [activation]:
+        check_option("activation", name, ACTIVATIONS)
+    if is_list and len(activation) != n_layers:
+        raise ValueError(
+            f"activation lists {len(activation)} names, but there are {n_layers} hidden layers."
+        )
+    return [*map(str, activation)] if is_list else [activation] * n_layers
+
+
+def check_parameters(network: Any) -> None:
+    """Refuse bad parameters, other than those of the family and the columns."""
+    parameters = vars(network)
+    check_option("solver", network.solver, SOLVERS)
+    check_option("learning_rate", network.learning_rate, SCHEDULES)
+    check_option("numeric_encoding", network.numeric_encoding, ("auto", "bins", "standard", "none"))
+    check_number("l1_ratio", network.l1_ratio, high=1)
+    for name in ("weight_elimination", "power_t", "tol"):
+        check_number(name, parameters[name])
+    for name in ("dropout", "momentum", "beta_1", "beta_2"):
+        check_number(name, parameters[name], high=1, ends="[)")
+    check_number("epsilon", network.epsilon, ends="(]")
+    check_number("validation_fraction", network.validation_fraction, high=1, ends="()")
+    for name in ("nesterovs_momentum", "shuffle", "warm_start"):
+        check_flag(name, parameters[name])
+    for name in ("linear_skip", "early_stopping"):
+        check_flag(name, _or(parameters[name], True))
+    for name in ("n_networks", "batch_size", "max_iter", "n_iter_no_change"):
+        check_integer(name, _or(parameters[name], 1))
+    check_number("alpha", _or(network.alpha, 0))
+    check_number("learning_rate_init", _or(network.learning_rate_init, 1), ends="(]")
+    _hidden_sizes(_or(network.hidden_layer_sizes, ()))
+    check_running(network)
+    if network.solver == "lbfgs" and network.dropout:
+        raise ValueError("dropout needs a stochastic solver, not solver='lbfgs'.")
+
+
+def encoding_kind(network: Any, is_incremental: bool) -> str:
+    """Settle `numeric_encoding` where the data need not be seen for it."""
+    sizes = network.hidden_layer_sizes
+    is_glm = not is_auto(sizes) and not _hidden_sizes(sizes)
+    return _or(network.numeric_encoding, "standard" if is_glm or is_incremental else "auto")
+
+
+def count_bins(n_rows: int) -> int:
+    return X["nb"]
+
+
+def _is_wide(encoder: Encoder) -> bool:
+    return encoder.kind != "bins" and encoder.n_numbers > 128
+
+
+def choose_architecture(network: Any, encoder: Encoder, k: int) -> Architecture:
+    """Settle the layers."""
+    if is_auto(network.hidden_layer_sizes):
+        hidden = [64] if encoder.is_sparse else [256] if _is_wide(encoder) else list(X["hidden"])
+        hidden[-1] = max(hidden[-1], min(2 * k, 256))
+        if isinstance(network.activation, list | tuple | np.ndarray):
+            hidden = (hidden[:1] * len(network.activation) + hidden[-1:])[1:]
+    else:
+        hidden = _hidden_sizes(network.hidden_layer_sizes)
+    embeds = encoder.kind == "bins" and bool(encoder.slot_starts[-1])
+    activations = layer_activations(network.activation, len(hidden))
+    return Architecture(encoder, hidden, activations, k, X["E"] * embeds)
+
+
+def count_members(network: Any, shape: Architecture, n_rows: int) -> int:
+    """Settle `n_networks`: several where they are cheap, and their features stay few."""
+    if not is_auto(network.n_networks):
+        return int(network.n_networks)
+    if shape.is_glm or not shape.embedding or shape.widths[-2] > 128:
+        return 1
+    return min(X["M"] if n_rows > 1000 else 10, 2 * (160 // shape.widths[-2]))
+
+
+def wants_skip(network: Any, shape: Architecture, validates: bool) -> bool:
+    """Settle `linear_skip`. Without a hidden layer the network is that GLM already."""
+    wanted = _or(network.linear_skip, validates and shape.embedding > 0 and X["skip"])
+    return bool(wanted) and not shape.is_glm
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How to train."""
+
+    n_members: int
+    solver: str
+    rule: str
+    batch_size: int
+    shuffle: bool
+    schedule: str
+    rate: float
+    power_t: float
+    momentum: float
+    memory: float
+    epsilon: float
+    l2: float
+    l1: float
+    elimination: float
+    dropout: float
+    #: The strength of the automatic penalty; zero where `alpha` is given.
+    restraint: float
+    #: The steps in which a typical fit of this size ends.
+    horizon: float
+    #: Whether a batch touches so few rows of the first layer that only those are updated.
+    is_lazy: bool
+    max_epochs: int
+    steps_per_epoch: int
+    #: Epochs without gain before training stops; None lets them grow with the epochs that gained.
+    patience: int | None
+    tol: float
+
+    @classmethod
+    def choose(
+        cls, network: Any, shape: Architecture, n_members: int, n_rows: int, validates: bool,
+        entries_per_row: float,
+    ) -> "Recipe":  # fmt: skip
+        """Settle it for members that each train on about `n_rows` rows."""
+        solver, encoder = network.solver, shape.encoder
+        n_steps = math.ceil(n_rows / np.clip(X["bsf"] * 2 * n_rows**0.5, 32, 1024))
+        batch_size = min(int(_or(network.batch_size, math.ceil(n_rows / n_steps))), 2**62)
+        n_steps = 1 if solver == "lbfgs" else math.ceil(n_rows / batch_size)
+        horizon = X["T"] * (max(n_rows, 100) / 1e4) ** X["spow"]
+        budget = X["cap"] / X["T"] if validates else 1.5
+        max_epochs = int(np.clip(round(budget * horizon / n_steps), 3, 300))
+        fan_in = max([encoder.n_dense * (not shape.embedding), *shape.hidden[:-1], 64])
+        rate = {"sgd": 0.02, "adadelta": 1.0, "rmsprop": 0.003}.get(solver, X["lr"])
+        rate *= 1 if solver == "adadelta" else (64 / fan_in) ** 0.7 * min(1, batch_size / 32) ** 0.5
+        restrains = (
+            is_auto(network.alpha) and solver in ("adam", "rmsprop") and not network.l1_ratio
+        )
+        alpha = _or(network.alpha, 0.0 if restrains or shape.is_glm else 0.1 / max(n_rows, 1000))
+        restrains &= not shape.is_glm
+        nesterov = solver == "sgd" and network.nesterovs_momentum
+        n_table_rows = encoder.n_levels + encoder.n_numbers * encoder.is_sparse
+        return cls(
+            n_members, solver, "nesterov" if nesterov else solver, batch_size,
+            bool(network.shuffle), network.learning_rate, _or(network.learning_rate_init, rate),
+            network.power_t, network.beta_1 if solver == "adam" else network.momentum,
+            network.beta_2, network.epsilon, alpha * (1 - network.l1_ratio),
+            alpha * network.l1_ratio, network.weight_elimination, network.dropout,
+            restrains * min(1, batch_size / n_rows) ** 0.5, horizon,
+            n_table_rows > max(5000, 4 * batch_size * entries_per_row) and solver != "lbfgs",
+            int(_or(network.max_iter, max_epochs)), n_steps, _or(network.n_iter_no_change, None),
+            network.tol,
+        )  # fmt: skip
+
+    @property
+    def averaging(self) -> int:
+        """Zero, or how many times shorter than the run the window of averaged weights is."""
+        return X["avg"] if self.schedule == "averaged" and self.solver != "lbfgs" else 0
+
+    def constants(self, part: str) -> dict[str, float]:
+        """Return the penalties and the pace of one part of the weights."""
+        if part == "biases":
+            return {"pace": X.get("biases_pace", 1)}
+        return {
+            "l2": self.l2, "l1": self.l1, "elimination": self.elimination,
+            "decay": self.restraint * X.get(part + "_decay", 0),
+            "shrink": self.restraint * X.get(part + "_shrink", 0), "pace": X.get(part + "_pace", 1),
+        }  # fmt: skip
+
+    def fading(self, step: float) -> float:
+        """Return the factor on the automatic penalty. As it fades, early stopping picks one."""
+        return (step / self.horizon + 0.1) ** -X["b"]
+
+    def rates(self, steps: np.ndarray, epochs: np.ndarray, epochs_before: int) -> np.ndarray:
+        """Return the learning rates of some steps, given also as fractional epochs of this fit."""
+        progress = np.minimum(epochs / self.max_epochs, 1)
+        if self.schedule == "averaged":
+            return (
+                self.rate
+                * np.minimum(1, steps / X["wsteps"])
+                * (steps / self.horizon + 0.25) ** -X["a"]
+            )
+        if self.schedule == "invscaling":
+            return self.rate / (np.floor(epochs) + epochs_before + 1) ** self.power_t
+        if self.schedule == "linear":
+            return self.rate * (1 - progress)
+        if self.schedule == "cosine":
+            return self.rate * (1 + np.cos(np.pi * progress)) / 2
+        return np.full(len(steps), float(self.rate))
+
+    def has_stalled(self, n_epochs: int, last_gain: int) -> bool:
+        """Say whether to give up, when epoch number `last_gain` was the last to gain `tol`."""
+        if self.patience is not None:
+            return n_epochs - last_gain >= self.patience
+        least = np.clip(X["pat0"] / X["T"] * self.horizon / self.steps_per_epoch, 1, 30)
+        return n_epochs - last_gain >= (X["pat"] - 1) * last_gain + least
