@@ -5,4 +5,10 @@ from ._glm import GLMClassifier, GLMRegressor
 from .exceptions import SeparationWarning, UnseenLevelWarning
 
 __version__ = "0.1.0"
-__all__ = ["DeepGLMNetwork", "GLMClassifier", "GLMRegressor", "SeparationWarning", "UnseenLevelWarning"]
+__all__ = [
+    "DeepGLMNetwork",
+    "GLMClassifier",
+    "GLMRegressor",
+    "SeparationWarning",
+    "UnseenLevelWarning",
+]

@@ -128,6 +128,22 @@ class Design:
         """View the matrix with `centre` taken from its dense columns."""
         return Design(self.n_rows, self.numbers, self.codes, self.level_counts, self.slots, centre)
 
+    def suggest_centre(self) -> np.ndarray | None:
+        """Return each dense column's median in a few rows, or None if all are near zero anyway.
+
+        Any value within a column's spread keeps products exact; solvers see to the true mean.
+        """
+        if self.dense is None:
+            return None
+        count = min(self.n_rows, 31 if self.n_dense <= 1000 else 7)
+        rows = (2 * np.arange(count) + 1) * self.n_rows // (2 * count)
+        values = np.sort(self.dense.take(rows).to_array(dtype=np.float64), axis=0)
+        median, trim = values[count // 2], count // 8
+        with np.errstate(invalid="ignore"):
+            if (np.abs(median) <= 2 * (values[-1 - trim] - values[trim])).mean() == 1:
+                return None
+        return np.ascontiguousarray(median)
+
     def shifts(self) -> np.ndarray:
         """Return what has been subtracted from each column."""
         shifts = np.zeros(self.n_slots)

@@ -1,0 +1,144 @@
+"""Cholesky factors that keep the columns' order, so that later aliased columns drop, as in R."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+
+from .._numba.jit import Matrix, OutMatrix, OutVector, Vector, array, kernel
+from .._numba.matmul import add_matvec, add_scaled, add_vecmat, matmul
+from .._numba.pointers import pointer, shift
+
+Mask = Annotated[np.ndarray, array(np.bool_)]
+_PANEL = 24
+
+
+def _eliminator(blocked: bool) -> Any:
+    """Small factors get a kernel without the matrix product, which compiles sooner."""
+
+    def eliminate(
+        factor: OutMatrix, first: int, size: int, floor: float, drop: bool, pivots: OutVector
+    ) -> int:
+        row_step, entries = factor.shape[1], pointer(factor)
+        buffer = np.empty(size * _PANEL)
+        negated, panel = pointer(buffer), _PANEL if blocked else size
+        for top in range(0, size, panel):
+            bottom, left = min(top + panel, size), max(top, first)
+            if blocked and top:
+                for i in range(top):
+                    for j in range(bottom - top):
+                        negated[i * _PANEL + j] = -entries[i * row_step + top + j]
+                matmul(
+                    bottom - top, size - left, top, negated, 1, _PANEL, shift(entries, left),
+                    row_step, shift(entries, top * row_step + left), row_step, True,
+                )  # fmt: skip
+            for j in range(top, bottom):
+                left = max(j, first)
+                row = shift(entries, j * row_step + left)
+                for i in range(top, j):
+                    negated[i - top] = -entries[i * row_step + j]
+                above = shift(entries, top * row_step + left)
+                add_vecmat(j - top, size - left, negated, above, row_step, row)
+                if j >= first:
+                    pivots[j] = row[0]
+                    row[0] = row[0] if row[0] > floor else 0.0 if drop else floor
+                    diagonal = math.sqrt(row[0])
+                else:
+                    diagonal = entries[j * row_step + j]
+                scale = 1.0 / diagonal if diagonal > 0 else 0.0
+                for i in range(size - left):
+                    row[i] *= scale
+        return len(buffer)
+
+    return kernel(eliminate)
+
+
+_eliminate_small, _eliminate_large = _eliminator(False), _eliminator(True)
+
+
+def eliminate(
+    factor: np.ndarray, first: int, size: int, floor: float, drop: bool, pivots: np.ndarray
+) -> None:
+    """Turn columns `first` to `size` of a matrix with a unit diagonal into those of its factor R.
+
+    The columns before must be factored already. A pivot is the share of its column's square
+    that the earlier columns leave unexplained. One below `floor` is raised to it or, with
+    `drop`, leaves a row of zeros.
+    """
+    (_eliminate_large if size > 200 else _eliminate_small)(factor, first, size, floor, drop, pivots)
+
+
+@kernel
+def _standardise(
+    hessian: Matrix, ridge: Vector, pinned: Mask, factor: OutMatrix, scale: OutVector
+) -> float:
+    size, largest = len(scale), 0.0
+    for j in range(size):
+        diagonal = hessian[j, j] + ridge[j]
+        scale[j] = 0.0 if pinned[j] or not diagonal > 0 else 1.0 / math.sqrt(diagonal)
+        largest += diagonal
+    for i in range(size):
+        source, target = shift(pointer(hessian), i * size), shift(pointer(factor), i * size)
+        for j in range(size):
+            target[j] = source[j] * scale[i] * pointer(scale)[j]
+        target[i] = 1.0
+    return largest
+
+
+@kernel
+def solve_triangles(factor: Matrix, size: int, forward: bool, values: OutVector) -> None:
+    """Apply the inverse of R', if `forward`, and then of R. Dropped columns come out zero."""
+    x, row_step = pointer(values), factor.shape[1]
+    for j in range(size if forward else 0):
+        row = shift(pointer(factor), j * row_step + j)
+        x[j] = x[j] / row[0] if row[0] != 0 else 0.0
+        if x[j] != 0:
+            add_scaled(size - j - 1, -x[j], shift(row, 1), shift(x, j + 1))
+    # Four rows at a time, with the solution negated so that their products can be added.
+    for top in range((size - 1) & -4, -1, -4):
+        bottom, rows = min(top + 4, size), shift(pointer(factor), top * row_step)
+        add_matvec(
+            bottom - top, size - bottom, shift(rows, bottom), row_step, shift(x, bottom),
+            shift(x, top),
+        )  # fmt: skip
+        for j in range(bottom - 1, top - 1, -1):
+            row = shift(rows, (j - top) * row_step)
+            for i in range(j + 1, bottom):
+                x[j] += row[i] * x[i]
+            x[j] = -x[j] / row[j] if row[j] != 0 else 0.0
+    for j in range(size):
+        x[j] = -x[j]
+
+
+class Factor:
+    """R with R'R = D (H + ridge) D, where the diagonal D scales each column to unit length."""
+
+    def __init__(self, factor: np.ndarray, scale: np.ndarray, pivots: np.ndarray) -> None:
+        self.factor, self.scale, self.pivots = factor, scale, pivots
+        self.is_finite = True
+
+    @classmethod
+    def of_hessian(
+        cls, hessian: np.ndarray, ridge: np.ndarray, pinned: np.ndarray, floor: float, drop: bool
+    ) -> "Factor":
+        """Factor by Cholesky. Pinned columns, and those without curvature, take no part."""
+        size = len(hessian)
+        result = cls(np.empty((size, size)), np.empty(size), np.empty(size))
+        trace = _standardise(hessian, ridge, pinned, result.factor, result.scale)
+        result.is_finite = math.isfinite(trace)
+        eliminate(result.factor, 0, size, floor, drop, result.pivots)
+        return result
+
+    def solve(self, values: np.ndarray) -> np.ndarray:
+        """Apply the inverse of H + ridge."""
+        values = values * self.scale
+        solve_triangles(self.factor, len(values), True, values)
+        return values * self.scale
+
+    def null_direction(self, dropped: np.ndarray) -> np.ndarray:
+        """Mix the dropped columns, each less its regression on the columns before it."""
+        mix = np.sqrt(np.arange(1.0, len(dropped) + 1) / len(dropped))
+        values = -(np.triu(self.factor)[:, dropped] * mix).sum(axis=1)
+        solve_triangles(self.factor, len(values), False, values)
+        values[dropped] = mix
+        return values * self.scale

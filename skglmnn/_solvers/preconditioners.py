@@ -1,0 +1,109 @@
+"""Stand-ins for a Hessian that would not pay or fit: its diagonal, or one block for each class."""
+
+import numpy as np
+
+from .._numba.jit import Matrix, OutMatrix, kernel
+from .._numba.threads import parallel_map
+from .cholesky import Factor
+from .problem import Point, Problem
+from .rows import DIAGONAL, Request
+
+
+@kernel
+def _solve_centred(gradient: Matrix, means: Matrix, inverse: Matrix, out: OutMatrix) -> None:
+    n_columns, k = gradient.shape
+    for c in range(k):
+        out[0, c] = gradient[0, c] * inverse[0, c]
+    for j in range(1, n_columns):
+        for c in range(k):
+            step = (gradient[j, c] - means[j, c] * gradient[0, c]) * inverse[j, c]
+            out[j, c] = step
+            out[0, c] -= means[j, c] * step
+
+
+class Preconditioner:
+    """What both share: theta or sigma stands apart, and the classes stay symmetric."""
+
+    request: Request
+    cost: float
+    aliased = None
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    def _refresh(self, point: Point, ridge: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def _solve(self, gradient: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def adopt(self, other: object) -> bool:
+        return False
+
+    def refresh(self, point: Point, ridge: np.ndarray) -> None:
+        self.point = point
+        self._diagonal = self._refresh(point, self.problem.coef(ridge)).ravel()
+        self._extra = max(abs(point.extra_curvature), 0.5 * abs(point.gradient[-1]), 1e-300)
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        step = self._solve(self.problem.coef(gradient))
+        if self.problem.k > 1:
+            step -= np.einsum("jc->j", step)[:, None] / self.problem.k
+        return (
+            np.append(step, gradient[-1] / self._extra) if self.problem.has_extra else step.ravel()
+        )
+
+    def diagonal(self) -> np.ndarray:
+        return self._diagonal
+
+    def condition(self) -> float:
+        return 1.0
+
+
+class Diagonal(Preconditioner):
+    """The diagonal that the Hessian would have with centred columns."""
+
+    request, cost = DIAGONAL, 1.0
+
+    def _refresh(self, point: Point, ridge: np.ndarray) -> np.ndarray:
+        first, squares = point.sums.first, point.sums.second
+        self.means = first / first[0] if self.problem.fit_intercept else np.zeros(first.shape)
+        # What is left of a constant column is rounding, which must not be magnified.
+        spread = squares - self.means * first
+        diagonal = np.where(spread > 1e-14 * squares, spread, 0.0) + ridge
+        diagonal[0] = first[0] * self.problem.fit_intercept
+        self.inverse = np.divide(1.0, diagonal, where=diagonal > 0, out=np.zeros(first.shape))
+        return diagonal
+
+    def _solve(self, gradient: np.ndarray) -> np.ndarray:
+        step = np.empty(gradient.shape)
+        _solve_centred(gradient, self.means, self.inverse, step)
+        return step
+
+
+class ClassBlocks(Preconditioner):
+    """Each class's own block of the multinomial Hessian."""
+
+    request = Request("blocks", "single")
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.cost = problem.cost(self.request, problem.k, problem.n_columns)
+
+    def _refresh(self, point: Point, ridge: np.ndarray) -> np.ndarray:
+        grams, problem = point.sums.second, self.problem
+        own = np.diagonal(grams, axis1=1, axis2=2)
+        # A block can be singular where the whole Hessian is not, so each leans on the average.
+        ridges = ridge.T + 1e-5 * own.mean(axis=0)
+        pinned = np.zeros(problem.n_columns, dtype=bool)
+        pinned[0] = not problem.fit_intercept
+        self.factors = parallel_map(
+            lambda c: Factor.of_hessian(grams[c], ridges[c].copy(), pinned, 1e-6, False),
+            range(problem.k),
+            problem.n_threads,
+        )
+        return (own + ridges).T
+
+    def _solve(self, gradient: np.ndarray) -> np.ndarray:
+        steps = [factor.solve(own) for factor, own in zip(self.factors, gradient.T, strict=True)]
+        return np.stack(steps, axis=1)
