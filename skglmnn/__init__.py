@@ -2,13 +2,18 @@
 
 from ._deep import DeepGLMNetwork
 from ._glm import GLMClassifier, GLMRegressor
+from ._glm_cv import GLMClassifierCV, GLMRegressorCV
+from ._path import RegularizationPath
 from .exceptions import SeparationWarning, UnseenLevelWarning
 
 __version__ = "0.1.0"
 __all__ = [
     "DeepGLMNetwork",
     "GLMClassifier",
+    "GLMClassifierCV",
     "GLMRegressor",
+    "GLMRegressorCV",
+    "RegularizationPath",
     "SeparationWarning",
     "UnseenLevelWarning",
 ]

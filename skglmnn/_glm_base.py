@@ -1,57 +1,19 @@
 """What all GLM estimators share: from parameters to a solver, and from a solution to predictions."""
 
-import warnings
-from typing import Any, NamedTuple
+import contextlib
+from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.base import ClassifierMixin
 
 from ._base import BaseModel
 from ._coefficients import CoefficientMap
 from ._input import Schema, Table, read_training
 from ._parameters import check_flag, check_integer, check_number, check_option, check_running
-from ._scoring import regression_score
-from ._solvers import Rows, Solution
-from .exceptions import SeparationWarning
-from .families import Binomial, Multinomial
+from ._penalties import PenaltyShape, column_factors
+from ._solvers import Penalty, Rows, Solution, Solver
+from ._task import Task
 from .families._likelihood import Likelihood
-
-
-class Task(NamedTuple):
-    """Training data as solvers take it, and what a fitted model remembers of it."""
-
-    rows: Any
-    likelihood: Likelihood
-    coefficients: CoefficientMap
-    classes: np.ndarray | None
-    #: Which rows of X have weight; None for all.
-    kept: np.ndarray | None = None
-
-    @property
-    def k(self) -> int:
-        return len(self.classes) if self.classes is not None and len(self.classes) > 2 else 1
-
-
-def warn_of_trouble(solution: Solution, names: Any, max_iter: int) -> None:
-    """Say so if a fit is not the optimum. `names` returns the coefficients' names."""
-    if solution.status == "separated":
-        columns = names()[1:][solution.separated[1:]].tolist() or ["the intercept"]
-        more = f" and {len(columns) - 10} more" * (len(columns) > 10)
-        warnings.warn(
-            f"Some rows are predicted perfectly by {', '.join(columns[:10])}{more}, so the best "
-            "coefficients are infinite. Those returned are large enough to predict well, but their "
-            "size means nothing. Set alpha above zero, or merge rare levels.",
-            SeparationWarning,
-            stacklevel=4,
-        )
-    elif solution.status != "converged":
-        cause = (
-            f"in max_iter={max_iter} iterations. Raise max_iter or alpha"
-            if solution.status == "max_iter"
-            else "because no step improved it. Try another link, or a larger alpha"
-        )
-        warnings.warn(f"The fit did not converge {cause}.", ConvergenceWarning, stacklevel=4)
 
 
 class BaseGLM(BaseModel):
@@ -65,11 +27,17 @@ class BaseGLM(BaseModel):
     solver: str
     tol: float
     max_iter: int
+    verbose: int
     coef_: np.ndarray
     intercept_: Any
     family_: Any
     link_: Any
     _references: list[int]
+
+    def _keep_parameters(self, parameters: dict[str, Any]) -> None:
+        """Store a constructor's arguments unchanged, as scikit-learn requires."""
+        vars(self).update(parameters)
+        del vars(self)["self"]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -90,7 +58,10 @@ class BaseGLM(BaseModel):
 
     def _map_coefficients(self, schema: Schema, penalised: bool) -> CoefficientMap:
         """Without a penalty a factor's first level is the reference, as in R."""
-        free = [] if penalised else [factor.position for factor in schema.factors]
+        free = [factor.position for factor in schema.factors]
+        if penalised and free:
+            factors = column_factors(self, schema)
+            free = [position for position in free if factors[position] == 0]
         return CoefficientMap(schema, free if self.fit_intercept else free[1:])
 
     def _read_task(self, X: Any, y: Any, sample_weight: Any, penalised: bool) -> Task:
@@ -105,7 +76,7 @@ class BaseGLM(BaseModel):
         coefficients = self._map_coefficients(training.schema, penalised)
         design = training.schema.design(training.table, coefficients.slots)
         rows = Rows(design, training.y, training.weight, training.table.offset)
-        return Task(rows, likelihood, coefficients, training.classes, training.rows)
+        return Task(rows, likelihood, coefficients, training.classes)
 
     def _solver_options(self) -> dict[str, Any]:
         options = {"fit_intercept": bool(self.fit_intercept), "method": self.solver}
@@ -140,12 +111,36 @@ class BaseGLM(BaseModel):
             )
             freedom = rows.n_rows - used
             dispersion = solution.pearson * rows.total_weight / freedom if freedom > 0 else np.nan
-        warn_of_trouble(solution, lambda: task.coefficients.names, self.max_iter)
         self._set_coefficients(
             task.coefficients, solution.likelihood, solution.coef, task.classes,
             n_iter_=solution.n_iter, dispersion_=float(dispersion), _aliased=solution.aliased,
             _separated=solution.separated, **attributes,
         )  # fmt: skip
+
+    def _fit_task(
+        self, task: Task, penalty: Penalty, start: np.ndarray | None = None, **attributes: Any
+    ) -> None:
+        options = self._solver_options()
+        with contextlib.ExitStack() as stack:
+            if self.verbose:
+                bar = stack.enter_context(self._progress_bar(unit="step"))
+                options["report"] = lambda loss: (bar.update(), bar.set_postfix(loss=f"{loss:.8g}"))
+            solver = Solver(task.rows, task.likelihood, task.k, start=start, **options)
+            solution = task.solve(solver, penalty)
+        self._set_solution(task, solution, **attributes)
+
+    def _progress_bar(self, *items: Any, **options: Any) -> Any:
+        from tqdm.auto import tqdm  # slow to import
+
+        return tqdm(*items, desc=type(self).__name__, **options)
+
+    def _strength(self) -> tuple[float, float]:
+        """Return the fitted model's alpha and l1_ratio."""
+        raise NotImplementedError
+
+    def _fitted_penalty(self, rows: Any) -> Penalty:
+        """Return the penalty of the fit, given its rows."""
+        return PenaltyShape(self, self._coefficients, rows).at(*self._strength())
 
     def _derive(self) -> None:
         self._likelihood = Likelihood(self.family_, self.link_)
@@ -198,157 +193,3 @@ class BaseGLM(BaseModel):
         """
         eta = self._predict_table(self._read(X))
         return eta[:, 0] if eta.shape[1] == 1 else eta
-
-
-class RegressionMixin(RegressorMixin, BaseGLM):
-    """The methods of a GLM for quantities."""
-
-    family: Any
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        try:
-            family = self._resolve_likelihood(None).family
-        except ValueError:
-            return tags  # `fit` reports it
-        tags.target_tags.positive_only = family.support.low >= 0 or family.name == "tobit"
-        return tags
-
-    def _resolve_likelihood(self, classes: Any) -> Likelihood:
-        likelihood = Likelihood.resolve(self.family, self.link)
-        if likelihood.is_multinomial:
-            raise ValueError("family='multinomial' predicts classes: use GLMClassifier.")
-        return likelihood
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the mean of y; for Tobit, of the censored y.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or data frame of shape (n_samples, n_features)
-            The rows to predict.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The mean for each row.
-        """
-        table, likelihood = self._read(X), self._likelihood
-        return self._predict_table(table, (likelihood.mean_address, likelihood.parameters, 1))[:, 0]
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the share of deviance explained; for Tobit, R² of the mean.
-
-        The null model has an intercept and the offset, fitted to these rows.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or data frame of shape (n_samples, n_features)
-            The rows to score.
-        y : array-like of shape (n_samples,)
-            Their targets.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Their weights.
-
-        Returns
-        -------
-        float
-            One for a perfect fit, zero for the null model's, and less for worse.
-        """
-        rows = self._read_labelled(X, y, sample_weight)
-        eta = self._predict_table(rows.table)[:, 0]
-        return regression_score(self._likelihood, rows.y, eta, rows.weight, rows.table.offset)
-
-
-class ClassificationMixin(ClassifierMixin, BaseGLM):
-    """The methods of a GLM for classes."""
-
-    classes_: np.ndarray
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = getattr(self.link, "name", self.link) in (
-            "auto",
-            "logit",
-        )
-        return tags
-
-    def _resolve_likelihood(self, classes: Any) -> Likelihood:
-        binomial = Likelihood.resolve(Binomial(), self.link)
-        if len(classes) == 2:
-            return binomial
-        if binomial.link.name != "logit":
-            raise ValueError(
-                f"Only binary classification is supported with link={binomial.link.name!r}, "
-                f"but y has {len(classes)} classes. Use link='logit'."
-            )
-        if self.offset is not None or self.exposure is not None:
-            raise ValueError(f"offset and exposure need two classes, but y has {len(classes)}.")
-        return Likelihood(Multinomial(), binomial.link)
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Return scores that rank the classes; of two, a positive score favours the second.
-
-        They are eta, less the eta at which two classes are equally likely (0 for logit and probit).
-
-        Parameters
-        ----------
-        X : array, sparse matrix or data frame of shape (n_samples, n_features)
-            The rows to predict.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,), or (n_samples, n_classes) for more than two classes
-            The scores.
-        """
-        eta = self.predict_link(X)
-        return eta if self.link_.name in ("logit", "probit") else eta - self.link_.link(0.5)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the most probable class.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or data frame of shape (n_samples, n_features)
-            The rows to predict.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            One of `classes_` for each row.
-        """
-        scores = self.decision_function(X)
-        return self.classes_.take(scores > 0 if scores.ndim == 1 else scores.argmax(axis=1))
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Return each class's probability.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or data frame of shape (n_samples, n_features)
-            The rows to predict.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            Probabilities, in the order of `classes_`.
-        """
-        table, likelihood, width = self._read(X), self._likelihood, len(self.classes_)
-        address = likelihood.mean_address if width > 2 else likelihood.two_class_address()
-        return self._predict_table(table, (address, likelihood.parameters, width))
-
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """Return the log of each class's probability, which stays exact far in the tails.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or data frame of shape (n_samples, n_features)
-            The rows to predict.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            Log probabilities, in the order of `classes_`.
-        """
-        eta = self.predict_link(X)
-        return self._likelihood.probabilities(eta, logarithm=True)

@@ -172,7 +172,8 @@ class Design:
         centre = None if self.centre is None else self.centre[picks]
         return Design(self.n_rows, self.dense.select(picks), centre=centre)
 
-    def _dense_values(self) -> np.ndarray:
+    def dense_values(self) -> np.ndarray:
+        """Return the dense columns, centred, as float64; do not write to them."""
         assert self.dense is not None
         values = self.dense.to_array(dtype=np.float64)
         return values if self.centre is None else values - self.centre
@@ -182,7 +183,7 @@ class Design:
         """Every slot but the intercept."""
         if self.is_sparse:
             return self.numbers
-        parts = [sp.csr_array(self._dense_values())] if self.dense is not None else []
+        parts = [sp.csr_array(self.dense_values())] if self.dense is not None else []
         parts += [self._indicators()] if self.codes is not None else []
         return sp.hstack(parts or [sp.csr_array((self.n_rows, 0))], format="csr")
 
@@ -196,7 +197,7 @@ class Design:
         part = self.take(np.arange(start, self.n_rows if stop is None else min(stop, self.n_rows)))
         only_dense = self.dense is not None and self.codes is None
         values = np.ones((part.n_rows, self.n_slots))
-        values[:, 1:] = part._dense_values() if only_dense else part._as_csr.toarray()
+        values[:, 1:] = part.dense_values() if only_dense else part._as_csr.toarray()
         return values if self.slots is None else values[:, self.slots]
 
     # Between columns and slots

@@ -216,10 +216,14 @@ class Schema:
             total = values if total is None else total + values
         return total
 
+    def code_factors(self, source: Source) -> dict[int, Any]:
+        """Return the factors' columns as `Source.coded` does."""
+        return {factor.position: source.coded(factor.position) for factor in self.factors}
+
     def read(
         self, source: Source, rows: np.ndarray | None = None, coded: dict[int, Any] | None = None
     ) -> Table:
-        """Read some rows, or all. Without `coded` from training, unseen levels get a warning."""
+        """Read some rows, or all. Unless the columns come `coded`, unseen levels get a warning."""
         numbers = codes = None
         if len(self.numeric):
             try:

@@ -50,6 +50,7 @@ def read_training(
     multi_output: bool = False,
     schema: Schema | None = None,
     classes: np.ndarray | None = None,
+    warn_unseen: bool = True,
 ) -> Training:
     """Check and read X, y and the weights. The estimator is read for its parameters only.
 
@@ -79,5 +80,5 @@ def read_training(
     if schema is None:
         schema, table = Schema.learn(source, estimator, all_weights, rows)
     else:
-        table = schema.read(source, rows)
+        table = schema.read(source, rows, None if warn_unseen else schema.code_factors(source))
     return Training(schema, table, y, y_range, weight, classes, rows)

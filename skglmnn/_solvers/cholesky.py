@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from .._numba.jit import Matrix, OutMatrix, OutVector, Vector, array, kernel
+from .._numba.jit import Matrix, OutMatrix, OutVector, Vector, array, inline, kernel
 from .._numba.matmul import add_matvec, add_scaled, add_vecmat, matmul
 from .._numba.pointers import pointer, shift
 
@@ -41,7 +41,7 @@ def _eliminator(blocked: bool) -> Any:
                 add_vecmat(j - top, size - left, negated, above, row_step, row)
                 if j >= first:
                     pivots[j] = row[0]
-                    row[0] = row[0] if row[0] > floor else 0.0 if drop else floor
+                    row[0] = row[0] if row[0] > floor else 0.0 if drop else max(floor, -row[0])
                     diagonal = math.sqrt(row[0])
                 else:
                     diagonal = entries[j * row_step + j]
@@ -85,29 +85,39 @@ def _standardise(
     return largest
 
 
-@kernel
-def solve_triangles(factor: Matrix, size: int, forward: bool, values: OutVector) -> None:
-    """Apply the inverse of R', if `forward`, and then of R. Dropped columns come out zero."""
-    x, row_step = pointer(values), factor.shape[1]
-    for j in range(size if forward else 0):
-        row = shift(pointer(factor), j * row_step + j)
+@inline
+def forward(factor: np.ndarray, size: int, x: Any) -> None:
+    """Apply the inverse of R' to x. Dropped columns come out zero."""
+    for j in range(size):
+        row = shift(pointer(factor), j * factor.shape[1] + j)
         x[j] = x[j] / row[0] if row[0] != 0 else 0.0
         if x[j] != 0:
             add_scaled(size - j - 1, -x[j], shift(row, 1), shift(x, j + 1))
+
+
+@inline
+def backward(factor: np.ndarray, size: int, x: Any) -> None:
+    """Apply the inverse of R to x. Dropped columns come out zero."""
+    step = factor.shape[1]
     # Four rows at a time, with the solution negated so that their products can be added.
     for top in range((size - 1) & -4, -1, -4):
-        bottom, rows = min(top + 4, size), shift(pointer(factor), top * row_step)
-        add_matvec(
-            bottom - top, size - bottom, shift(rows, bottom), row_step, shift(x, bottom),
-            shift(x, top),
-        )  # fmt: skip
+        bottom, rows = min(top + 4, size), shift(pointer(factor), top * step)
+        later = shift(rows, bottom)
+        add_matvec(bottom - top, size - bottom, later, step, shift(x, bottom), shift(x, top))
         for j in range(bottom - 1, top - 1, -1):
-            row = shift(rows, (j - top) * row_step)
+            row = shift(rows, (j - top) * step)
             for i in range(j + 1, bottom):
                 x[j] += row[i] * x[i]
             x[j] = -x[j] / row[j] if row[j] != 0 else 0.0
     for j in range(size):
         x[j] = -x[j]
+
+
+@kernel
+def solve_triangles(factor: Matrix, size: int, both: bool, values: OutVector) -> None:
+    """Apply the inverse of R'R if `both`, and otherwise of R."""
+    forward(factor, size if both else 0, pointer(values))
+    backward(factor, size, pointer(values))
 
 
 class Factor:

@@ -27,7 +27,7 @@ class Model(Protocol):
     def request(self) -> Request | None: ...
     def use(self, penalty: FlatPenalty) -> None: ...
     def start(self, point: Point) -> None: ...
-    def advance(self, old: Point, new: Point) -> None: ...
+    def advance(self, old: Point, new: Point, refresh: bool) -> None: ...
     def wants_refresh(self, size: float, rate: float, target: float) -> bool: ...
     def step(self, point: Point, accuracy: float) -> np.ndarray: ...
     def diagonal(self) -> np.ndarray: ...
@@ -69,7 +69,7 @@ def _search(
             # The slopes at both ends resolve changes that the loss's rounding hides.
             end_slope = model.penalty.along(theta, trial.gradient, step)[0]
             change = 0.5 * share * (loss_slope + end_slope) + penalty_change
-        if change <= 1e-4 * share * slope and math.isfinite(trial.gradient.sum()):
+        if change <= 1e-4 * share * slope and trial.is_finite:
             return trial, share, blocked
         if math.isfinite(change):
             least = -0.5 * slope * share / (change - slope * share)
@@ -127,14 +127,15 @@ def descend(problem: Problem, model: Model, point: Point, stopping: Stopping) ->
             or (slow and size < 1e-2 and size <= _rounding(model, point.theta, scale))
         ):
             return Outcome(model.penalty.clip(point.theta + step), point, "converged", iteration)
-        request = model.request if model.wants_refresh(size, rate, max(tol, 1e-16)) else None
+        refresh = model.wants_refresh(size, rate, max(tol, 1e-16))
+        request = model.request if refresh else None
         noise = 1e-7 * scale * scale + 1e-12 * null_loss
         new, share, blocked = _search(problem, model, point, step, slopes, request, noise)
         n_short = n_short + 1 if blocked or share < 1e-8 else 0
         if new is None or (n_short >= 8 and share < 1e-2):
             at_rounding = size <= max(1e-7, _rounding(model, point.theta, scale)) and not blocked
             return Outcome(point.theta, point, "converged" if at_rounding else "stalled", iteration)
-        model.advance(point, new)
+        model.advance(point, new, refresh)
         point, last_step = new, step
         last_size, rate = (size, rate) if share == 1 else (0.0, 1.0)
     return Outcome(point.theta, point, "max_iter", stopping.max_iter)

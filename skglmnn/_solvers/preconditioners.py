@@ -43,7 +43,7 @@ class Preconditioner:
     def refresh(self, point: Point, ridge: np.ndarray) -> None:
         self.point = point
         self._diagonal = self._refresh(point, self.problem.coef(ridge)).ravel()
-        self._extra = max(abs(point.extra_curvature), 0.5 * abs(point.gradient[-1]), 1e-300)
+        self._extra = self.problem.lone_extra_curvature(point)
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         step = self._solve(self.problem.coef(gradient))

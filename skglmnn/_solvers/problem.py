@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..families._likelihood import Likelihood
-from .rows import Request, Sums
+from .rows import DIAGONAL, EXACT, Request, Sums
 from .sweep import PEARSON, TOTAL_EXTRA_CURVATURE, TOTAL_EXTRA_GRADIENT, TOTAL_LOSS
 
 # The Python around a sweep, in the design's units of work.
@@ -25,6 +25,10 @@ class Point(NamedTuple):
     gradient: np.ndarray
     sums: Sums
     request: Request | None
+
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self.loss) and bool(np.isfinite(self.gradient).all())
 
     @property
     def pearson(self) -> float:
@@ -81,13 +85,11 @@ class Problem:
 
     def cost(self, request: Request, n_factors: int, factor_size: int) -> float:
         """Estimate the price of curvature and its Cholesky factors, in plain sweeps."""
-        if not self.rows.in_memory:
-            return (
-                min(0.5 * self.sweep_work(request.count_grams(self.k)) / self.sweep_work(), 1e9) / 8
-            )
         curvature = self.sweep_work(request.count_grams(self.k)) - self.sweep_work()
         factoring = n_factors * factor_size**2 * (factor_size / 100 + 8)
-        return (curvature + factoring) / (self.sweep_work() + _OVERHEAD)
+        # Reading rows from disk costs far more than a plain sweep of them.
+        reading = 1 if self.rows.in_memory else 20
+        return (curvature + factoring) / (reading * self.sweep_work() + _OVERHEAD)
 
     def evaluate(self, theta: np.ndarray, request: Request | None = None) -> Point:
         """Sweep the rows."""
@@ -101,6 +103,13 @@ class Problem:
                 slope, sums.scalars[TOTAL_EXTRA_CURVATURE] = 0.0, 1.0
             gradient = np.append(gradient, slope)
         return Point(theta, float(sums.scalars[TOTAL_LOSS]), gradient, sums, request)
+
+    def lone_extra_curvature(self, point: Point) -> float:
+        """Return a curvature for theta or sigma by itself that keeps its step moderate."""
+        return max(abs(point.extra_curvature), 0.5 * abs(point.gradient[-1]), 1e-300)
+
+    def lone_extra_step(self, point: Point) -> float:
+        return float(-point.gradient[-1] / self.lone_extra_curvature(point))
 
     def hessian(self, point: Point) -> np.ndarray:
         """Assemble the Hessian of the coefficients from a sweep that took all of it."""
@@ -124,3 +133,20 @@ class Problem:
         if not self.fit_intercept:
             pinned[0] = True
         return pinned.ravel()
+
+
+class Quadratic(Problem):
+    """Least squares from one exact sweep, after which no point needs the rows."""
+
+    def __init__(self, problem: Problem, theta: np.ndarray) -> None:
+        vars(self).update(vars(problem))
+        self.base = problem.evaluate(theta, EXACT)
+
+    def evaluate(self, theta: np.ndarray, request: Request | None = None) -> Point:
+        base, change = self.base, theta - self.base.theta
+        gradient = base.gradient + np.einsum("ij,j->i", base.sums.second[0], change)
+        loss = max(base.loss + 0.5 * float(np.einsum("i,i", base.gradient + gradient, change)), 0.0)
+        if request == DIAGONAL:
+            return super().evaluate(theta, request)
+        sums = base.sums._replace(scalars=np.array([loss, 2 * loss, 0.0, 0.0]))
+        return Point(theta, loss, gradient, sums, request and EXACT)

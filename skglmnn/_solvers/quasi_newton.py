@@ -38,7 +38,11 @@ class Secants:
     def __init__(self, length: int) -> None:
         self.pairs: collections.deque[Any] = collections.deque(maxlen=length)
 
-    def add(self, step: np.ndarray, change: np.ndarray) -> bool:
+    def add(self, old: Point, new: Point, ridge: np.ndarray) -> bool:
+        step = new.theta - old.theta
+        change = ridge * step
+        change += new.gradient
+        change -= old.gradient
         curvature = dot(step, change)
         if curvature > 0:
             self.pairs.append((step, change, curvature))
@@ -107,20 +111,13 @@ class Newton:
         self.secants.pairs.clear()
         self.age = 0
 
-    def advance(self, old: Point, new: Point) -> None:
-        """Learn from a step."""
-        if new.request is not None:
+    def advance(self, old: Point, new: Point, refresh: bool) -> None:
+        """Learn from a step; with `refresh`, the new point was swept with `request`."""
+        if refresh:
             self.start(new)
         else:
-            self._add_secant(old, new)
-
-    def _add_secant(self, old: Point, new: Point) -> bool:
-        self.age += 1
-        step = new.theta - old.theta
-        change = self.penalty.ridge * step
-        change += new.gradient
-        change -= old.gradient
-        return self.secants.add(step, change)
+            self.age += 1
+            self.secants.add(old, new, self.penalty.ridge)
 
     def wants_refresh(self, size: float, rate: float, target: float) -> bool:
         return refresh_pays(self.curvature.cost, self.age + 1, size, rate, target)
@@ -150,9 +147,10 @@ class HessianFree(Newton):
         super().__init__(curvature, int(np.clip(problem.sweep_work() / (12 * problem.size), 3, 30)))
         self.interval, self.stretch = max(1.0, curvature.cost / 4), 1.0
 
-    def advance(self, old: Point, new: Point) -> None:
-        learned = self._add_secant(old, new)
-        if new.request is not None:
+    def advance(self, old: Point, new: Point, refresh: bool) -> None:
+        learned = self.secants.add(old, new, self.penalty.ridge)
+        self.age += 1
+        if refresh:
             before = self.diagonal()
             self.curvature.refresh(new, self.penalty.ridge)
             self.age = 0

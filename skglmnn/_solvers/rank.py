@@ -1,5 +1,6 @@
 """Factoring the whole Hessian in the cheapest precision that its conditioning allows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from .problem import Point, Problem
 from .rows import EXACT, Request, stack_factors
 
 # The least pivot at which a Hessian from float32, and one from float64, still steers well.
-_SINGLE_PIVOT = 1e-4
+SINGLE_PIVOT = 1e-4
 _DOUBLE_PIVOT = 1e-10
 _PIVOT_FLOOR = 1e-14
 # A column is aliased if the earlier ones leave less than this share of its centred length,
@@ -26,16 +27,27 @@ def cheapest_request(problem: Problem) -> Request:
     return Request("full", "single") if pays else EXACT
 
 
-def extra_border(factor: Factor, point: Point, slope: float) -> tuple[np.ndarray, float]:
+Solve = Callable[[np.ndarray], np.ndarray]
+
+
+def extra_border(
+    solve: Solve, border: np.ndarray, point: Point, slope: float
+) -> tuple[np.ndarray, float]:
     """Return H⁻¹ times the border of theta or sigma, and the curvature that is left to it.
 
     Far from the optimum the likelihood is not concave in it, and the curvature is raised.
     """
-    border = point.sums.first.ravel()
-    solved = factor.solve(border)
+    solved = solve(border)
     explained, own = float((solved * border).sum()), point.extra_curvature
     left = own - explained if own > 1.01 * explained else explained
     return solved, max(left, 0.5 * abs(slope), 1e-300)
+
+
+def solve_with_extra(solve: Solve, border: Any, gradient: np.ndarray) -> np.ndarray:
+    """Apply the inverse of the Hessian with its `extra_border`."""
+    solved, curvature = border
+    extra = (gradient[-1] - (solved * gradient[:-1]).sum()) / curvature
+    return np.append(solve(gradient[:-1]) - extra * solved, extra)
 
 
 class FullFactor:
@@ -52,7 +64,7 @@ class FullFactor:
 
     def adopt(self, other: Any) -> bool:
         """Take over a sample's factor. Rare levels and near aliases need all rows."""
-        if other.factor.pivots.min() <= _SINGLE_PIVOT or other.aliased.any():
+        if other.factor.pivots.min() <= SINGLE_PIVOT or other.aliased.any():
             self.request = EXACT
             return False
         if self.problem.rows.design.n_indexed or self.cost < 0.6:
@@ -66,14 +78,13 @@ class FullFactor:
         self.point = point
         self.factor = self._factor(point, ridge[: self.problem.n_coef])
         if self.problem.has_extra:
-            self.border = extra_border(self.factor, point, point.gradient[-1])
+            border = point.sums.first.ravel()
+            self.border = extra_border(self.factor.solve, border, point, point.gradient[-1])
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         if not self.problem.has_extra:
             return self.factor.solve(gradient)
-        solved, curvature = self.border
-        extra = (gradient[-1] - (solved * gradient[:-1]).sum()) / curvature
-        return np.append(self.factor.solve(gradient[:-1]) - extra * solved, extra)
+        return solve_with_extra(self.factor.solve, self.border, gradient)
 
     def _hessian(self, point: Point) -> np.ndarray:
         hessian, k = self.problem.hessian(point), self.problem.k
@@ -111,7 +122,7 @@ class FullFactor:
         # Squares of tiny columns underflow in float32, and those of huge ones overflow.
         scale = factor.scale[~self.pinned]
         in_range = factor.is_finite and 0 < 1e-13 * scale.max() < scale.min()
-        return in_range and factor.pivots.min() > _SINGLE_PIVOT
+        return in_range and factor.pivots.min() > SINGLE_PIVOT
 
     def _rounding(self, lengths: np.ndarray) -> np.ndarray:
         """Return each coordinate's rounding noise, as a share of its length."""

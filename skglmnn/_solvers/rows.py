@@ -55,16 +55,17 @@ class Rows:
         self.design, self.y, self.weight, self.offset = design, y, weight, offset
         self.n_rows, self.has_offset = design.n_rows, offset is not None
 
-    def _with(self, design: Design) -> "Rows":
+    def on(self, design: Design) -> "Rows":
+        """Put other columns beside the same y."""
         return Rows(design, self.y, self.weight, self.offset)
 
     # New rows
 
     def centred(self, centre: np.ndarray | None) -> "Rows":
-        return self if centre is self.design.centre else self._with(self.design.centred(centre))
+        return self if centre is self.design.centre else self.on(self.design.centred(centre))
 
     def select(self, columns: np.ndarray) -> "Rows":
-        return self._with(self.design.select(columns))
+        return self.on(self.design.select(columns))
 
     def take(self, rows: np.ndarray) -> "Rows":
         vectors = (None if v is None else v[rows] for v in (self.weight, self.offset))
@@ -156,6 +157,11 @@ class Rows:
         rest = sums[head + 2 * width :]
         second = design.finish_gram(rest) if n_grams else design.from_slots(rest.reshape(-1, k))
         return Sums(scalars, gradient, first, second)
+
+    def mean_loss(self, likelihood: Likelihood, coef: np.ndarray, n_threads: int) -> float:
+        """Return the weighted mean loss."""
+        sums = self.sweep(likelihood, coef, None, 1 / self.total_weight, n_threads)
+        return float(sums.scalars[kernels.TOTAL_LOSS])
 
     def derivatives(
         self, likelihood: Likelihood, coef: np.ndarray, n_threads: int = 1

@@ -10,14 +10,16 @@ import numpy as np
 from ..families import Gaussian
 from ..families._likelihood import Likelihood
 from ..links import Identity
-from .descent import Model, Outcome, Status, Stopping, descend
+from .active_set import ActiveSet
+from .descent import Outcome, Status, Stopping, descend
 from .penalty import Penalty
 from .preconditioners import ClassBlocks, Diagonal
-from .problem import Point, Problem
+from .problem import Point, Problem, Quadratic
 from .quasi_newton import HessianFree, Newton
 from .rank import FullFactor, cheapest_request
 from .separation import EscapeFinder
-from .start import null_model
+from .start import mean_target, null_model, other_starts
+from .working_set import WorkingSet, gram_pays
 
 #: The most coefficients for which a whole Hessian is ever formed (200 MB).
 MAX_HESSIAN = 5000
@@ -54,7 +56,11 @@ def hessian_pays(problem: Problem, penalty: Penalty) -> bool:
 
 
 class Solver:
-    """Fits rows with one penalty after another, each from where the last ended."""
+    """Fits rows with one penalty after another, each from where the last ended.
+
+    The penalties must all be smooth, or none. `many` says that there will be enough of them to
+    repay reducing least squares to its Gram matrix.
+    """
 
     def __init__(
         self,
@@ -69,6 +75,7 @@ class Solver:
         n_threads: int = 1,
         start: np.ndarray | None = None,
         report: Callable[[float], None] | None = None,
+        many: bool = False,
     ) -> None:
         rows = rows.centred(rows.design.suggest_centre()) if fit_intercept else rows
         self.problem = problem = Problem(rows, likelihood, k, fit_intercept, n_threads)
@@ -76,19 +83,24 @@ class Solver:
         self.null_theta, self.start = null_model(problem), start
         self.shifts = None if rows.design.centre is None else rows.design.shifts()[:, None]
         self.model: Any = None
+        self.many = many
         self.point: Point | None = None
 
     # Models
 
-    def _choose_model(self, problem: Problem, penalty: Penalty) -> Model:
-        if self.method == "newton" and problem.n_coef > MAX_HESSIAN:
+    def _choose_model(self, problem: Problem, penalty: Penalty) -> Any:
+        forced = self.method == "newton" or not (penalty.is_smooth or problem.rows.in_memory)
+        if forced and problem.n_coef > MAX_HESSIAN:
+            what = "solver='newton'" if problem.rows.in_memory else "On Dask, a lasso or a bound"
             raise ValueError(
-                f"solver='newton' takes at most {MAX_HESSIAN:,} coefficients, but this model has "
-                f"{problem.n_coef:,}. Use solver='auto'."
+                f"{what} takes at most {MAX_HESSIAN:,} coefficients, "
+                f"but this model has {problem.n_coef:,}."
             )
-        if self.method == "newton" or (
-            self.method == "auto" and hessian_pays(self.problem, penalty)
-        ):
+        auto = self.method == "auto"
+        if not penalty.is_smooth:
+            whole = forced or (auto and gram_pays(self.problem))
+            return ActiveSet(problem, penalty.unpenalised()) if whole else WorkingSet(problem)
+        if forced or (auto and hessian_pays(self.problem, penalty)):
             return Newton(FullFactor(problem, penalty.unpenalised()))
         if problem.k > 1 and problem.k * problem.n_columns**2 <= MAX_HESSIAN**2:
             blocks = ClassBlocks(problem)
@@ -98,8 +110,12 @@ class Solver:
 
     def _ready(self, problem: Problem, penalty: Penalty) -> Any:
         model = self._choose_model(problem, penalty)
-        model.use(penalty.flatten(problem.k, problem.has_extra))
+        self._use(model, penalty)
         return model
+
+    def _use(self, model: Any, penalty: Penalty) -> None:
+        if not isinstance(model, WorkingSet):
+            model.use(penalty.flatten(self.problem.k, self.problem.has_extra))
 
     # Starts
 
@@ -119,105 +135,92 @@ class Solver:
             coef[0] *= self.problem.fit_intercept
         return theta
 
-    def _given_start(self, coef: np.ndarray) -> np.ndarray:
+    def _start_from(self, coef: np.ndarray | None, penalty: Penalty) -> np.ndarray:
+        """Turn coefficients for the columns as given, or None for the null model, into theta."""
         theta = self.null_theta.copy()
         start = self.problem.coef(theta)
-        start[:] = coef
-        if self.shifts is not None:
-            start[0] += (self.shifts * coef).sum(axis=0)
+        if coef is not None:
+            start[:] = coef
+        if penalty.lower is not None and penalty.upper is not None:
+            np.clip(start, penalty.lower[:, None], penalty.upper[:, None], out=start)
+        if coef is not None and self.shifts is not None:
+            start[0] += (self.shifts * start).sum(axis=0)
         start[0] *= self.problem.fit_intercept
-        return theta
+        return self._centre_classes(theta, penalty)
 
     def _sample_start(self, penalty: Penalty, theta: np.ndarray) -> tuple[np.ndarray, Any] | None:
         """Fit a sample roughly, which spares all rows the first few sweeps."""
-        problem = self.problem
-        one_in = min(
-            max(16, problem.rows.n_rows // 200_000), problem.rows.n_rows // (30 * problem.size)
-        )
+        problem, n_rows = self.problem, self.problem.rows.n_rows
+        one_in = min(max(16, n_rows // 200_000), n_rows // (30 * problem.size))
         if one_in < 4 or problem.sweep_work() < 3e6 or problem.likelihood.is_quadratic:
+            return None
+        if isinstance(self.model, WorkingSet):
             return None
         sample = problem.on(problem.rows.sample(one_in))
         model = self._ready(sample, penalty)
         point = sample.evaluate(theta, model.request)
-        if not self._is_finite(point):
+        if not point.is_finite:
             return None
         model.start(point)
         precision = 0.3 * math.sqrt(problem.size / sample.rows.n_rows)
         outcome = descend(sample, model, point, Stopping(precision, 10, point.loss))
         return (outcome.theta, model) if outcome.status == "converged" else None
 
-    @staticmethod
-    def _is_finite(point: Point) -> bool:
-        return math.isfinite(point.loss + point.gradient.sum())
+    def _valid_start(self, penalty: Penalty) -> Point:
+        """Look further where the null model gives some row no valid mean."""
+        problem = self.problem
+        if not np.isfinite(problem.rows.add_up(_column_sums)).all():
+            raise NotFiniteError("X holds NaN, infinity, or numbers too large to compute with.")
+        bare = penalty._replace(ridge=0 * penalty.ridge)
+        bare = bare if bare.lasso is None else bare._replace(lasso=0 * bare.lasso)
 
-    def _feasible_start(self, penalty: Penalty) -> np.ndarray:
-        """Look further where the null model leaves the link's domain."""
-        problem, rows = self.problem, self.problem.rows
-        if rows.has_offset and problem.fit_intercept:
-            low, high, total, _ = rows.offset_summary()
-            for offset in (low, high):
-                theta = self.null_theta.copy()
-                theta[0] = problem.likelihood.link.link(self._mean_target) - offset
-                if self._is_finite(problem.evaluate(theta)):
-                    return theta
-        if problem.k == 1 and not problem.likelihood.is_quadratic:
-            for share in (0.5, 1.0):
-                linear = rows.smoothed(share, self._mean_target).linearised(problem.likelihood)
-                squares = Likelihood(Gaussian(), Identity())
-                bare = penalty._replace(ridge=0 * penalty.ridge)
-                bare = bare if bare.lasso is None else bare._replace(lasso=0 * bare.lasso)
-                coef = solve(
-                    linear.centred(None), squares, bare, fit_intercept=problem.fit_intercept
-                ).coef
-                if self._is_finite(problem.evaluate(theta := self._given_start(coef))):
-                    return theta
-            raise NotFiniteError(
-                f"No start was found at which link={problem.likelihood.link.name!r} gives every row "
-                f"a valid {problem.likelihood.family.name} mean. Fit an intercept, or use link='auto'."
-            )
-        raise NotFiniteError("X, y or the offset holds numbers too large to compute with.")
+        def least_squares(rows: Any) -> np.ndarray:
+            squares = Likelihood(Gaussian(), Identity())
+            return solve(rows, squares, bare, fit_intercept=problem.fit_intercept).coef
 
-    @functools.cached_property
-    def _mean_target(self) -> float:
-        return float(self.problem.rows.target_sums(1, False)[0] * self.problem.weight_scale)
+        for coef in other_starts(problem, least_squares):
+            point = problem.evaluate(self._start_from(coef, penalty), self.model.request)
+            if point.is_finite:
+                return point
+        raise ValueError(
+            f"No start was found at which link={problem.likelihood.link.name!r} gives every row a "
+            f"finite {problem.likelihood.family.name} loss. Check the size of y and of the offset, "
+            "fit an intercept, or use another link."
+        )
+
+    def _informed_start(self, penalty: Penalty, null: np.ndarray) -> Point | None:
+        """Start from given coefficients or a sample's, if they are sound and beat the null model."""
+        model, adopted = self.model, False
+        if self.start is not None:
+            theta = self._start_from(self.start, penalty)
+        elif rough := self._sample_start(penalty, null):
+            theta, adopted = rough[0], model.adopt(rough[1])
+        else:
+            return None
+        point = self.problem.evaluate(theta, None if adopted else model.request)
+        if point.is_finite and point.loss <= self.null_loss + 0.1 * abs(self.null_loss) < math.inf:
+            if not adopted:
+                model.start(point)
+            # An aliased column stays where it starts, which must be zero.
+            if model.aliased is None or not theta[: len(model.aliased)][model.aliased].any():
+                return point
+        self.model = self._ready(self.problem, penalty)
+        return None
 
     def _begin(self, penalty: Penalty) -> Point:
         """Choose the model, and return the best start with the model ready at it."""
-        problem = self.problem
-        self.model = model = self._ready(problem, penalty)
-        null = model.penalty.clip(self._centre_classes(self.null_theta.copy(), penalty))
-        if self.start is not None:
-            theta = model.penalty.clip(self._centre_classes(self._given_start(self.start), penalty))
-            point = problem.evaluate(theta, model.request)
-            if self._is_finite(point) and self._improves(point) and self._start_at(point):
-                return point
-        elif rough := self._sample_start(penalty, null):
-            adopted = model.adopt(rough[1])
-            point = problem.evaluate(rough[0], None if adopted else model.request)
-            if (
-                self._is_finite(point)
-                and self._improves(point)
-                and (adopted or self._start_at(point))
-            ):
-                return point
-        if self.start is not None or rough:
-            self.model = model = self._ready(problem, penalty)
-        point = problem.evaluate(null, model.request)
-        if not self._is_finite(point):
-            self.null_theta = self._feasible_start(penalty)
-            point = problem.evaluate(self.null_theta, model.request)
-        self.null_loss = point.loss
-        model.start(point)
+        null, problem = self._start_from(None, penalty), self.problem
+        self.model = self._ready(problem, penalty)
+        whole = self.model.request is not None and self.model.request.shape == "full"
+        if self.many and whole and problem.likelihood.is_quadratic:
+            self.problem = problem = Quadratic(problem, null)
+            self.model = self._ready(problem, penalty)
+        if (point := self._informed_start(penalty, null)) is None:
+            point = problem.evaluate(null, self.model.request)
+            point = point if point.is_finite else self._valid_start(penalty)
+            self.null_theta, self.null_loss = point.theta, point.loss
+            self.model.start(point)
         return point
-
-    def _improves(self, point: Point) -> bool:
-        return not point.loss > self.null_loss + 0.1 * abs(self.null_loss)
-
-    def _start_at(self, point: Point) -> bool:
-        """Start the model, unless that would freeze an aliased column at other than zero."""
-        self.model.start(point)
-        aliased = self.model.aliased
-        return aliased is None or not point.theta[: len(aliased)][aliased].any()
 
     # Solving
 
@@ -226,43 +229,60 @@ class Solver:
 
         Moving y towards its mean adds a log barrier, which then fades.
         """
-        theta, n_iter = self.null_theta, 0
+        theta, n_iter, mean = self.null_theta, 0, mean_target(self.problem)
         for share in 10.0 ** -np.arange(1, 11):
-            problem = self.problem.on(self.problem.rows.smoothed(share, self._mean_target))
+            problem = self.problem.on(self.problem.rows.smoothed(share, mean))
             model = self._ready(problem, penalty)
             model.start(point := problem.evaluate(theta, model.request))
-            outcome = descend(problem, model, point, stopping._replace(find_escape=None))
+            outcome = _descend(problem, model, point, penalty, stopping._replace(find_escape=None))
             theta, n_iter = outcome.point.theta, n_iter + outcome.n_iter
         return outcome._replace(theta=theta, point=self.problem.evaluate(theta), n_iter=n_iter)
 
     def solve(self, penalty: Penalty) -> Solution:
         """Minimise the loss plus a penalty."""
-        problem = self.problem
         if self.point is None:
             self.point = self._begin(penalty)
         else:
-            self.model.use(penalty.flatten(problem.k, problem.has_extra))
-        family = problem.likelihood.family
-        may_separate = family.support.closed and family.support.low == 0 or family.name == "tobit"
+            self._use(self.model, penalty)
+        problem, family = self.problem, self.problem.likelihood.family
+        has_edge = family.support.closed and family.support.low > -math.inf
+        unheld = penalty.ridge == 0 if penalty.lasso is None else penalty.ridge + penalty.lasso == 0
+        may_separate = (has_edge or family.name == "tobit") and unheld[1:].any()
         finder = EscapeFinder(problem, self.null_theta) if may_separate else None
         stopping = Stopping(self.tol, self.max_iter, abs(self.null_loss), finder, self.report)
-        outcome = descend(problem, self.model, self.point, stopping)
-        if outcome.status == "stalled" and may_separate and problem.k == 1:
+        outcome = _descend(problem, self.model, self.point, penalty, stopping)
+        if outcome.status == "stalled" and has_edge and problem.k == 1:
             second = self._along_the_boundary(penalty, stopping)
             outcome = second if second.status == "converged" else outcome
         self.point = outcome.point
-        separated = np.zeros(problem.n_columns, dtype=bool)
+        aliased = separated = np.zeros(problem.n_columns, dtype=bool)
         if finder and outcome.escape is not None:
             separated = finder.columns(outcome.escape)
-        aliased = self.model.aliased
-        aliased = separated & False if aliased is None else problem.coef(aliased).any(axis=1)
+        if self.model.aliased is not None:
+            aliased = problem.coef(self.model.aliased).any(axis=1)
         coef = problem.coef(self._centre_classes(outcome.theta.copy(), penalty))
         if self.shifts is not None:
             coef[0] -= (self.shifts * coef).sum(axis=0)
+        if problem.k > 1:
+            # Without a penalty the first class is the baseline, as in R; with one, none is.
+            free = penalty.unpenalised()
+            coef[free] -= coef[free, :1] if free.all() else coef[free].mean(axis=1, keepdims=True)
         return Solution(
             coef, problem.likelihood_at(outcome.theta), outcome.status, outcome.n_iter,
             outcome.point.loss, outcome.point.pearson, aliased, separated,
         )  # fmt: skip
+
+
+def _column_sums(rows: Any) -> np.ndarray:
+    return rows.design.transposed(np.ones(rows.n_rows))
+
+
+def _descend(
+    problem: Problem, model: Any, point: Point, penalty: Penalty, stopping: Stopping
+) -> Outcome:
+    if isinstance(model, WorkingSet):
+        return model.descend(point, penalty, stopping)
+    return descend(problem, model, point, stopping)
 
 
 def solve(

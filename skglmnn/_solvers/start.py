@@ -1,10 +1,16 @@
-"""Where a descent starts: the null model, with its offset."""
+"""Where a descent starts: the null model with its offset, or failing that any valid point."""
 
 import math
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from .problem import Problem
+
+
+def mean_target(problem: Problem) -> float:
+    return float(problem.rows.target_sums(1, False)[0] * problem.weight_scale)
 
 
 def null_model(problem: Problem) -> np.ndarray:
@@ -33,3 +39,20 @@ def null_model(problem: Problem) -> np.ndarray:
         log_mean = log_exponentials + math.log(problem.weight_scale)
         theta[0] -= log_mean if multiplies else total * problem.weight_scale
     return theta
+
+
+def other_starts(
+    problem: Problem, least_squares: Callable[[Any], np.ndarray]
+) -> Iterator[np.ndarray]:
+    """Yield coefficients to try where the null model leaves the link's domain."""
+    rows, likelihood = problem.rows, problem.likelihood
+    if problem.k > 1 or likelihood.is_quadratic:
+        return
+    mean = mean_target(problem)
+    if rows.has_offset and problem.fit_intercept:
+        for offset in rows.offset_summary()[:2]:
+            coef = np.zeros((problem.n_columns, 1))
+            coef[0] = likelihood.link.link(mean) - offset
+            yield coef
+    for share in (0.5, 1.0):
+        yield least_squares(rows.smoothed(share, mean).linearised(likelihood).centred(None))

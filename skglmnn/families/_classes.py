@@ -110,4 +110,9 @@ def softmax_terms(
     for i in range(n * k):
         gradient[i] = probability[i]
     for i in range(n):
-        gradient[i * k + int(y[i])] -= 1.0
+        # The other classes' sum keeps the digits that one less the probability would lose.
+        own, others = i * k + int(y[i]), 0.0
+        gradient[own] = 0.0
+        for j in range(i * k, i * k + k):
+            others += gradient[j]
+        gradient[own] = -others

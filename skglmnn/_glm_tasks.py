@@ -1,0 +1,165 @@
+"""The methods of a GLM for quantities, and of one for classes."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from ._glm_base import BaseGLM
+from ._scoring import regression_score
+from .families import Binomial, Multinomial
+from .families._likelihood import Likelihood
+
+
+class RegressionMixin(RegressorMixin, BaseGLM):
+    """The methods of a GLM for quantities."""
+
+    family: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        try:
+            family = self._resolve_likelihood(None).family
+        except ValueError:
+            return tags  # `fit` reports it
+        tags.target_tags.positive_only = family.support.low >= 0 or family.name == "tobit"
+        return tags
+
+    def _resolve_likelihood(self, classes: Any) -> Likelihood:
+        likelihood = Likelihood.resolve(self.family, self.link)
+        if likelihood.is_multinomial:
+            raise ValueError("family='multinomial' predicts classes: use GLMClassifier.")
+        return likelihood
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the mean of y; for Tobit, of the censored y.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows to predict.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The mean for each row.
+        """
+        table, likelihood = self._read(X), self._likelihood
+        return self._predict_table(table, (likelihood.mean_address, likelihood.parameters, 1))[:, 0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of deviance explained; for Tobit, R² of the mean.
+
+        The null model has an intercept and the offset, fitted to these rows.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows to score.
+        y : array-like of shape (n_samples,)
+            Their targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Their weights.
+
+        Returns
+        -------
+        float
+            One for a perfect fit, zero for the null model's, and less for worse.
+        """
+        rows = self._read_labelled(X, y, sample_weight)
+        eta = self._predict_table(rows.table)[:, 0]
+        return regression_score(self._likelihood, rows.y, eta, rows.weight, rows.table.offset)
+
+
+class ClassificationMixin(ClassifierMixin, BaseGLM):
+    """The methods of a GLM for classes."""
+
+    classes_: np.ndarray
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = getattr(self.link, "name", self.link) in (
+            "auto",
+            "logit",
+        )
+        return tags
+
+    def _resolve_likelihood(self, classes: Any) -> Likelihood:
+        binomial = Likelihood.resolve(Binomial(), self.link)
+        if len(classes) == 2:
+            return binomial
+        if binomial.link.name != "logit":
+            raise ValueError(
+                f"Only binary classification is supported with link={binomial.link.name!r}, "
+                f"but y has {len(classes)} classes. Use link='logit'."
+            )
+        if self.offset is not None or self.exposure is not None:
+            raise ValueError(f"offset and exposure need two classes, but y has {len(classes)}.")
+        return Likelihood(Multinomial(), binomial.link)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return scores that rank the classes; of two, a positive score favours the second.
+
+        They are eta, less the eta at which two classes are equally likely (0 for logit and probit).
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows to predict.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,), or (n_samples, n_classes) for more than two classes
+            The scores.
+        """
+        eta = self.predict_link(X)
+        return eta if self.link_.name in ("logit", "probit") else eta - self.link_.link(0.5)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the most probable class.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows to predict.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            One of `classes_` for each row.
+        """
+        scores = self.decision_function(X)
+        return self.classes_.take(scores > 0 if scores.ndim == 1 else scores.argmax(axis=1))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return each class's probability.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows to predict.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Probabilities, in the order of `classes_`.
+        """
+        table, likelihood, width = self._read(X), self._likelihood, len(self.classes_)
+        address = likelihood.mean_address if width > 2 else likelihood.two_class_address()
+        return self._predict_table(table, (address, likelihood.parameters, width))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Return the log of each class's probability, which stays exact far in the tails.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows to predict.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Log probabilities, in the order of `classes_`.
+        """
+        eta = self.predict_link(X)
+        return self._likelihood.probabilities(eta, logarithm=True)

@@ -1,0 +1,157 @@
+"""The lasso on many columns: solve on those that may matter, then check all the others."""
+
+from typing import Any
+
+import numpy as np
+
+from .._design import DenseColumns, Design
+from .active_set import ActiveSet, LazyActiveSet
+from .coordinate import CoordinateDescent
+from .descent import Outcome, Stopping, descend
+from .face import find_face
+from .penalty import Penalty
+from .problem import Point, Problem
+from .rank import cheapest_request
+from .rows import Rows
+from .separation import EscapeFinder
+
+# A column whose slope is this share of what would free it is worth a place,
+_PROMISING = 0.8
+# and one this near must have a place, as the slopes lack the last small step.
+_DOUBTFUL = 0.999
+_MAX_FACTORED = 2000
+
+
+def gram_pays(problem: Problem) -> bool:
+    """Say whether the lasso should have the whole Hessian."""
+    if problem.n_coef <= 150:
+        return True
+    cost = problem.cost(cheapest_request(problem), 1, problem.n_coef)
+    return problem.n_coef <= min(_MAX_FACTORED, problem.rows.n_rows / 4) and cost < 12
+
+
+class _ColumnStore:
+    """Contiguous copies of dense columns. A newcomer takes the place of one that has left."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        self.columns = np.zeros(1, dtype=np.int64)
+        self._values = np.empty((0, rows.n_rows))
+
+    def hold(self, wanted: np.ndarray) -> Rows:
+        """Bring in the columns that a mask wants, and return rows over `columns`."""
+        held = np.zeros(len(wanted), dtype=bool)
+        held[self.columns] = True
+        coming, count = np.flatnonzero(wanted & ~held), len(self.columns)
+        places = np.flatnonzero(~wanted[self.columns])[: len(coming)]
+        n_added = len(coming) - len(places)
+        places = np.append(places, np.arange(count, count + n_added))
+        self.columns = np.append(self.columns, coming[:n_added])
+        self.columns[places] = coming
+        if count + n_added - 1 > len(self._values):
+            values = np.empty((min(3 * (count + n_added), len(wanted)), self.rows.n_rows))
+            values[: count - 1] = self._values[: count - 1]
+            self._values = values
+        design = self.rows.design
+        if len(coming):
+            self._values[places - 1] = design.select(np.append(0, coming)).dense_values().T
+        numbers = DenseColumns(self._values[: len(self.columns) - 1].T)
+        return self.rows.on(Design(design.n_rows, numbers if len(self.columns) > 1 else None))
+
+
+class WorkingSet:
+    """Runs a model on a changing choice of columns."""
+
+    request = aliased = None
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, design = problem, problem.rows.design
+        is_plain = problem.k == 1 and design.n_dense and not design.n_indexed
+        self.store = _ColumnStore(problem.rows) if is_plain else None
+        self.columns = np.zeros(1, dtype=np.int64)
+        self.pinned = problem.pinned(np.zeros(problem.n_columns, dtype=bool))
+        self.model: Any = None
+
+    def start(self, point: Point) -> None:
+        """Nothing to do until the columns are chosen."""
+
+    def _urges(self, point: Point, penalty: Penalty) -> np.ndarray:
+        """Return each column's claim to a place, as `Face.urge`."""
+        k = self.problem.k
+        urge = find_face(point.theta, point.gradient, penalty.flatten(k, False), self.pinned).urge
+        urge[point.theta[: len(urge)] != 0] = np.inf
+        urge[:k] = np.inf
+        return urge if k == 1 else urge.reshape(-1, k).max(axis=1)
+
+    def _narrow(self, wanted: np.ndarray, n_active: int, penalty: Penalty) -> tuple[Problem, bool]:
+        """Set `columns` and `model`; return the narrow problem, and whether the model is new."""
+        rows, old = self.problem.rows, self.model
+        if self.store is not None and n_active <= _MAX_FACTORED:
+            if old is not None:
+                wanted[self.columns[old.factor.members]] = True
+            narrow = self.problem.on(self.store.hold(wanted))
+            self.columns = self.store.columns
+            unpenalised = penalty.select(self.columns).unpenalised()
+            self.model = old or LazyActiveSet(narrow, unpenalised)
+            self.model.move_to(narrow, unpenalised)
+            return narrow, old is None
+        self.store, self.columns = None, np.flatnonzero(wanted)
+        narrow = self.problem.on(rows.select(self.columns))
+        unpenalised = penalty.select(self.columns).unpenalised()
+        self.model = (
+            ActiveSet(narrow, unpenalised) if gram_pays(narrow) else CoordinateDescent(narrow)
+        )
+        return narrow, True
+
+    def _widen(self, values: np.ndarray) -> np.ndarray:
+        wide = np.zeros(self.problem.size)
+        wide[self.problem.coordinates(self.columns)] = values
+        return wide
+
+    def _with_all_slopes(self, narrow: Problem, point: Point) -> Point:
+        problem, threads = self.problem, self.problem.n_threads
+        slopes = narrow.rows.derivatives(
+            narrow.likelihood_at(point.theta), narrow.coef(point.theta), threads
+        )[0]
+        slopes *= problem.rows.weights(problem.weight_scale)
+        gradient = problem.rows.design.transposed(slopes, threads).ravel()
+        if problem.has_extra:
+            gradient = np.append(gradient, point.gradient[-1])
+        return point._replace(theta=self._widen(point.theta), gradient=gradient, request=None)
+
+    def descend(self, point: Point, penalty: Penalty, stopping: Stopping) -> Outcome:
+        """Minimise from a point that has every column's slope."""
+        urge, n_iter = self._urges(point, penalty), 0
+        while True:
+            n_active = np.count_nonzero(urge == np.inf)
+            wanted, room = urge > _PROMISING, n_active + max(100, n_active)
+            if np.count_nonzero(wanted) > room:
+                wanted[:] = False
+                wanted[np.argpartition(-urge, room)[:room]] = True
+            # While keen columns are left waiting, a rough answer is enough to choose again.
+            rough = bool((urge[~wanted] > _DOUBTFUL).any()) and n_iter < 50
+            wanted |= (urge > _DOUBTFUL) & (not rough)
+            narrow, is_new = self._narrow(wanted, n_active, penalty)
+            model, places = self.model, self.problem.coordinates(self.columns)
+            model.use(penalty.select(self.columns).flatten(narrow.k, narrow.has_extra))
+            start = point._replace(theta=point.theta[places], gradient=point.gradient[places])
+            start = start if model.request is None else narrow.evaluate(start.theta, model.request)
+            if is_new:
+                model.start(start)
+            finder: Any = stopping.find_escape
+            rules = stopping._replace(
+                tol=max(stopping.tol, 1e-2 * rough), max_iter=stopping.max_iter - n_iter,
+                find_escape=finder and EscapeFinder(narrow, finder.null_theta[places]),
+            )  # fmt: skip
+            outcome = descend(narrow, model, start, rules)
+            n_iter += outcome.n_iter
+            if outcome.point is not start:
+                point = self._with_all_slopes(narrow, outcome.point)
+                urge = self._urges(point, penalty)
+            waiting = urge > _DOUBTFUL
+            waiting[self.columns] = False
+            unfinished = outcome.status != "stalled" and (rough or waiting.any())
+            if not unfinished or n_iter >= stopping.max_iter:
+                escape = None if outcome.escape is None else self._widen(outcome.escape)
+                status = "max_iter" if unfinished else outcome.status
+                return Outcome(self._widen(outcome.theta), point, status, n_iter, escape)
