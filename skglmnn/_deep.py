@@ -12,11 +12,12 @@ from sklearn.utils.metaestimators import available_if
 from ._base import BaseModel
 from ._input import Schema, Table
 from ._network import targets
-from ._network.fitting import Earlier, Fit, Result
+from ._network.finishing import Result, run
+from ._network.fitting import Earlier, Fit
 from ._network.given import from_given_weights
 from ._network.output import build_output_layer, output_coefficients
 from ._network.recipe import check_parameters
-from ._network.serving import Finish, Network, Server, precision
+from ._network.serving import Finish, Network, Server, choose_layers, precision
 from ._scoring import regression_score
 from .families._likelihood import Likelihood
 
@@ -288,7 +289,7 @@ class DeepGLMNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseMode
             validation = targets.read_validation(self, training, X_val, y_val, sample_weight_val)
             likelihood.check_support(*validation.y_range)
         earlier = self._earlier() if continues else None
-        result = Fit(self, training, likelihood, validation=validation, earlier=earlier).run()
+        result = run(Fit(self, training, likelihood, validation=validation, earlier=earlier))
         return self._adopt(training.schema, classes, result, continues)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -318,7 +319,7 @@ class DeepGLMNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseMode
             self, X, y, sample_weight, continues, is_incremental=True, classes=classes
         )
         earlier = self._earlier() if continues else None
-        result = Fit(self, training, likelihood, earlier=earlier, is_incremental=True).run()
+        result = run(Fit(self, training, likelihood, earlier=earlier, is_incremental=True))
         return self._adopt(training.schema, classes, result, continues)
 
     @classmethod
@@ -542,7 +543,9 @@ class DeepGLMNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseMode
 
     @property
     def _n_features_out(self) -> int:
-        return self._network.count_features(self._network.layer_numbers(self.transform_layer))
+        return self._network.count_features(
+            choose_layers(self._network.shape, self.transform_layer)
+        )
 
     def transform(self, X: Any) -> Any:
         """Return the learned features: a hidden layer of every network, then the skip's eta.
@@ -559,7 +562,7 @@ class DeepGLMNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseMode
             encoded inputs, which stay sparse if they were.
         """
         table, network = self._read(X), self._network
-        numbers, dtype = network.layer_numbers(self.transform_layer), precision(table)
+        numbers, dtype = choose_layers(network.shape, self.transform_layer), precision(table)
         if network.shape.is_glm:
             return network.inputs(self._schema, table, dtype)
         key = dtype, *numbers

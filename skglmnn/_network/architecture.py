@@ -1,12 +1,13 @@
 """A network's shape, and where each of its parts lies in one flat array of weights."""
 
-import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .activations import ACTIVATIONS, drop_units, forward_routine, softmax_backward
+from .bins import knot_rows
 from .encoding import Encoder
 from .forward import LAYER, look_up_routine, product_routine
 
@@ -49,18 +50,17 @@ class Architecture:
     ) -> None:  # fmt: skip
         self.encoder, self.embedding, self.k = encoder, embedding, k
         self.hidden, self.hidden_activations = [*map(int, hidden)], list(activations)
-        n_columns = encoder.n_factors + len(encoder.bases)
+        n_columns = encoder.n_factors + encoder.n_binned
         self.widths = [n_columns * embedding] * (embedding > 0) + [*self.hidden, k]
         self.activations = [None] * (embedding > 0) + [*activations, None]
         reserve, first = Allocator(), self.widths[0]
         if embedding:
-            # Knots' rows follow from the bases' coefficients, and are not trained themselves.
+            # Knots' rows follow from the weights of `bins`, and are not trained themselves.
             self.shapes = [(int(encoder.slot_starts[-1]), embedding)]
         else:
             self.shapes = [(encoder.n_numbers + encoder.n_levels, first)]
         self.starts = [reserve(self.shapes[0][0] * self.shapes[0][1])]
-        bases = encoder.bases if embedding else []
-        self.coefficient_starts = [reserve(basis.shape[1] * embedding) for basis in bases]
+        self.bins_start = reserve(encoder.profiles.shape[1] * embedding)
         self.inner_start = reserve.size
         self.shapes += zip(self.widths, self.widths[1:], strict=False)
         self.starts += [reserve(n_in * n_out) for n_in, n_out in self.shapes[1:]]
@@ -89,17 +89,19 @@ class Architecture:
         """View a layer's biases."""
         return weights[self.bias_starts[layer] :][: self.widths[layer]]
 
-    def _coefficients(self, weights: np.ndarray, column: int) -> np.ndarray:
-        n_basis = self.encoder.bases[column].shape[1]
-        part = weights[self.coefficient_starts[column] :][: n_basis * self.embedding]
-        return part.reshape(n_basis, self.embedding)
+    def bins(self, weights: np.ndarray) -> np.ndarray:
+        """View the binned columns' weights, with a row for each of their slots."""
+        n_slots = self.encoder.profiles.shape[1]
+        return weights[self.bins_start :][: n_slots * self.embedding].reshape(
+            n_slots, self.embedding
+        )
 
     def _parts(self, weights: np.ndarray) -> dict[str, list[np.ndarray]]:
-        layers, columns = range(len(self.widths)), range(len(self.coefficient_starts))
+        layers = range(len(self.widths))
         return {
             "coefs": [self.matrix(weights, layer) for layer in layers],
             "intercepts": [self.bias(weights, layer) for layer in layers],
-            "bins": [self._coefficients(weights, column) for column in columns],
+            "bins": [self.bins(weights)] if self.embedding else [],
         }
 
     def unpack(self, weights: np.ndarray) -> dict[str, list[np.ndarray]]:
@@ -112,23 +114,16 @@ class Architecture:
             for part, values in zip(parts, saved[name], strict=True):
                 part[:] = values
 
-    @functools.cached_property
-    def bases(self) -> tuple[np.ndarray, np.ndarray]:
-        """The binned columns as the training kernel reads them, and their bases end to end."""
-        bases = self.encoder.bases[: len(self.coefficient_starts)]
-        table = np.zeros((len(bases), 5), np.int64)
-        starts, first = self.encoder.slot_starts[self.encoder.n_factors :], 0
-        for j, basis in enumerate(bases):
-            table[j] = *basis.shape, first, starts[j] * self.embedding, self.coefficient_starts[j]
-            first += basis.size
-        return table, np.concatenate([np.empty(0, np.float32), *map(np.ravel, bases)])
+    @property
+    def bin_starts(self) -> np.ndarray:
+        """Where each binned column starts in `bins`, and where the last ends."""
+        return self.encoder.slot_starts[self.encoder.n_factors :] - self.encoder.n_levels
 
     def fill_knots(self, weights: np.ndarray) -> None:
-        """Compute the knots' table rows from their coefficients."""
-        table, starts = self.matrix(weights, 0), self.encoder.slot_starts[self.encoder.n_factors :]
-        for j in range(len(self.coefficient_starts)):
-            rows = np.einsum("kb,be->ke", self.encoder.bases[j], self._coefficients(weights, j))
-            table[starts[j] : starts[j + 1]] = rows
+        """Compute the knots' table rows from their columns' weights."""
+        table, bins = self.matrix(weights, 0)[self.encoder.n_levels :], self.bins(weights)
+        for own in itertools.starmap(slice, itertools.pairwise(self.bin_starts)):
+            table[own] = knot_rows(self.encoder.profiles[:, own], bins[own])
 
     def levels(self, weights: np.ndarray) -> np.ndarray:
         """View the first layer's rows for the factors' levels."""
@@ -155,10 +150,8 @@ class Architecture:
         if self.embedding:
             levels = self.levels(weights)
             levels[:] = rng.normal(0, X["fac_init"], levels.shape)
-            for column in range(len(encoder.bases)):
-                self._coefficients(weights, column)[0] = rng.normal(
-                    0, X["emb_init"], self.embedding
-                )
+            trends = rng.normal(0, X["emb_init"], (encoder.n_binned, self.embedding))
+            self.bins(weights)[self.bin_starts[:-1]] = trends
             self.fill_knots(weights)
 
     def layers(
@@ -181,11 +174,7 @@ class Architecture:
                 layer["finish_errors"] = softmax_backward.address if name == "softmax" else 0
                 layer["drop"], layer["dropout"] = drop_units.address if dropout else 0, dropout
         first = layers[0]
-        if training and X["edrop"] and self.embedding:
-            first["activate"] = forward_routine("identity", dtype, training).address
-            first["slopes"] = reserve(block_rows * self.widths[0])
-            first["drop"], first["dropout"] = drop_units.address, X["edrop"]
-        first["n_factors"], first["n_binned"] = encoder.n_factors, len(encoder.bases)
+        first["n_factors"], first["n_binned"] = encoder.n_factors, encoder.n_binned
         first["is_sparse"], first["is_first"] = encoder.is_sparse, True
         first["first_level"] = 0 if self.embedding else encoder.n_numbers
         if self.embedding or encoder.n_factors or encoder.is_sparse:

@@ -1,17 +1,25 @@
-"""Piecewise-linear bins: where a column's knots lie, and which shapes its weights stand for."""
+"""Piecewise-linear bins: where a column's knots lie, and how its weights give their table rows.
+
+A column has a slot for each knot and a last one for a missing number, and a row of weights for
+each slot. The first row scales a trend. Each later one is the step from one knot to the next, so
+L1 on them is a total-variation penalty. The steps are centred, so an average row of X gets zero,
+as does a missing number that training never saw.
+"""
+
+import functools
 
 import numpy as np
 
-X = {
-    "ramp": 0.42,
-    "rpow": 0,
-    "rank": 0.5,
-    "hat": 0.0,
-    "waves": 0,
-    "wave": 0.15,
-    "wpow": 0.0,
-    "scales": 4,
-}
+from .._numba.jit import Routine, routine
+from .._numba.matmul import add_scaled
+from .._numba.pointers import call, shift
+from .activations import Floats
+from .forward import Longs
+
+X = {"ramp": 0.48, "rank": 0.5}
+# The rows of a column's profile: the rise of the trend into each knot, each weight's part in the
+# first knot, and the height of each step
+RISE, FIRST, STEP = range(3)
 
 
 def choose_knots(
@@ -39,34 +47,66 @@ def _standardised(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return scores / np.sqrt(shares @ scores**2)
 
 
-def knot_basis(knots: np.ndarray, shares: np.ndarray, has_missing: bool) -> np.ndarray:
-    """Return a row for each knot and one for a missing number, and a column for each weight.
+def knot_profile(knots: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return a column's profile, with an entry for each slot."""
+    linear = _standardised((knots - knots[0]) / (knots[-1] - knots[0]), shares)
+    below = np.cumsum(shares) - shares
+    # Between the value and its rank, so that a long tail does not take up the whole trend
+    trend = (1 - X["rank"]) * 2 * np.arcsinh(linear / 2) + X["rank"] * _standardised(
+        below + shares / 2, shares
+    )
+    trend, step = _standardised(trend, shares), X["ramp"] * (len(knots) > 2)
+    profile = np.zeros((3, len(knots) + 1), np.float32)
+    profile[RISE, :-1], profile[STEP, 1:-1] = np.diff(trend, prepend=0), step
+    profile[FIRST, :-1] = trend[0], *(step * (below[1:] - 1))
+    return profile
 
-    The first column is a trend. The others are steps, so that L1 on their weights is a
-    total-variation penalty. Each has mean zero, which is what an unexpected missing number gets.
-    """
-    positions = (knots - knots[0]) / (knots[-1] - knots[0])
-    linear = _standardised(positions, shares)
-    ranks = np.cumsum(shares) - shares / 2
-    trend = (1 - X["rank"]) * np.arcsinh(linear / 2) * 2 + X["rank"] * _standardised(ranks, shares)
-    m = len(knots)
-    shapes = [np.zeros((m, 0))]
-    if X["ramp"] and m > 2:
-        shapes.append(np.tri(m, m - 1, -1) * X["ramp"] * (m - 1) ** -X.get("rpow", 0.5))
-    if X["hat"] and m > 2:
-        shapes.append(np.eye(m) * X["hat"])
-    u = np.linspace(0, 1, m)[:, None]
-    if X["waves"]:
-        f = np.arange(1, min(X["waves"], m - 1) + 1)
-        shapes.append(np.cos(np.pi * u * f) * X["wave"] / f ** X["wpow"])
-    for level in range(1, X["scales"] + 1):
-        c = 2**level
-        if c < m:
-            shapes.append(
-                np.maximum(0, 1 - abs(u * c - np.arange(c + 1))) * X["wave"] / c ** X["wpow"]
+
+def knot_rows(profile: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return a column's table rows. Between steps, `knot_routine` does the same."""
+    rows = profile[RISE, :, None] * weights[0] + profile[STEP, :, None] * weights
+    rows[0] = np.einsum("s,su", profile[FIRST], weights)
+    return np.vstack([np.cumsum(rows[:-1], axis=0), weights[-1]])
+
+
+@functools.cache
+def knot_routine(width: int) -> Routine:
+    """Return the routine that fills the knots' table rows, or hands their gradient to the weights."""
+
+    def between(
+        backward: int, product: int, n_columns: int, starts: Longs, profiles: Floats, table: Floats,
+        all_weights: Floats,
+    ) -> None:  # fmt: skip
+        one, n_slots = np.float32(1), starts[n_columns] - starts[0]
+        for i in range(0 if backward else n_slots * width):
+            table[i] = 0
+        for column in range(n_columns):
+            start, n = starts[column] - starts[0], starts[column + 1] - starts[column] - 1
+            rise, first = (
+                shift(profiles, RISE * n_slots + start),
+                shift(profiles, FIRST * n_slots + start),
             )
-    columns = np.column_stack([_standardised(trend, shares), *shapes])
-    basis = np.zeros((m + 1, columns.shape[1] + has_missing), np.float32)
-    basis[:m, : columns.shape[1]] = columns - shares @ columns
-    basis[m, columns.shape[1] :] = 1
-    return basis
+            step = profiles[STEP * n_slots + start + 1]
+            rows, weights = shift(table, start * width), shift(all_weights, start * width)
+            if backward:
+                add_scaled(width, one, shift(rows, n * width), shift(weights, n * width))
+                for knot in range(n - 1, 0, -1):
+                    row = shift(rows, knot * width)
+                    add_scaled(width, one, row, shift(row, -width))
+                for knot in range(1, n):
+                    add_scaled(width, step, shift(rows, knot * width), shift(weights, knot * width))
+                    add_scaled(width, first[knot], rows, shift(weights, knot * width))
+                call(product, 1, width, n, rise, 0, 1, rows, weights, 1)
+            else:
+                add_scaled(width, one, shift(weights, n * width), shift(rows, n * width))
+                call(product, 1, width, n, first, 0, 1, weights, rows, 1)
+                for knot in range(1, n):
+                    add_scaled(width, step, shift(weights, knot * width), shift(rows, knot * width))
+                    add_scaled(width, rise[knot], weights, shift(rows, knot * width))
+                for knot in range(1, n):
+                    row = shift(rows, knot * width)
+                    add_scaled(width, one, shift(row, -width), row)
+        for i in range(n_slots * width if backward else 0):
+            table[i] = 0
+
+    return routine(between)

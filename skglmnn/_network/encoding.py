@@ -13,7 +13,7 @@ from .._input import Schema, Table
 from .._numba.jit import Indices, Kernel, Matrix, Vector, array, kernel
 from .._numba.pointers import pointer, shift
 from .._numba.threads import checkpoint, parallel_map
-from .bins import choose_knots, knot_basis
+from .bins import choose_knots, knot_profile
 
 #: With more numeric columns, "auto" does not bin them, and a sparse matrix stays sparse.
 MAX_BINNED = 128
@@ -148,14 +148,23 @@ class Encoder:
     n_factors: int
     #: The binned columns' knots, each column's followed by a NaN.
     knots: np.ndarray
-    #: For each binned column, the knots' table rows in terms of its weights.
-    bases: list[np.ndarray]
+    #: The binned columns' profiles, side by side: see `bins`.
+    profiles: np.ndarray
 
     @classmethod
     def identity(cls, n_columns: int) -> "Encoder":
         """Pass numbers through unchanged."""
         rules = np.repeat([[0.0], [1.0], [-np.inf], [np.inf], [0.0]], n_columns, axis=1)
-        return cls("none", False, rules, _NO_STARTS, np.zeros(1, int), 0, np.empty(0), [])
+        return cls(
+            "none",
+            False,
+            rules,
+            _NO_STARTS,
+            np.zeros(1, int),
+            0,
+            np.empty(0),
+            np.empty((3, 0), np.float32),
+        )
 
     @classmethod
     def learn(
@@ -201,17 +210,21 @@ class Encoder:
     def _learn_bins(self, table: Table, low: Any, high: Any, n_bins: int) -> list[int]:
         if table.n_rows > _SAMPLE_ROWS:
             table = table.take(np.sort(np.random.default_rng(0).choice(table.n_rows, _SAMPLE_ROWS)))
-        sample, all_knots = dense_block(table.numbers, slice(0, table.n_rows)), []
+        sample, all_knots, profiles = dense_block(table.numbers, slice(0, table.n_rows)), [], []
         for j, column in enumerate(sample.T):
             knots, shares = choose_knots(column[np.isfinite(column)], low[j], high[j], n_bins)
-            self.bases.append(knot_basis(knots, shares, j in self.flagged))
+            profiles.append(knot_profile(knots, shares))
             all_knots.append(np.append(knots, np.nan))
-        self.knots = np.concatenate(all_knots)
+        self.knots, self.profiles = np.concatenate(all_knots), np.hstack(profiles)
         return list(map(len, all_knots))
 
     @functools.cached_property
     def n_dense(self) -> int:
         return 0 if self.is_sparse else self.rules.shape[1] + len(self.flagged)
+
+    @functools.cached_property
+    def n_binned(self) -> int:
+        return len(self.slot_starts) - 1 - self.n_factors
 
     @property
     def n_numbers(self) -> int:
@@ -233,7 +246,7 @@ class Encoder:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def _allocate(self, table: Table, rows: slice, dtype: type) -> Encoded:
-        n, n_binned = rows.stop - rows.start, len(self.bases)
+        n, n_binned = rows.stop - rows.start, self.n_binned
         sparse = _NO_STARTS, _NO_INDICES, _NO_ENTRIES[dtype]
         if self.is_sparse:
             numbers = table.numbers

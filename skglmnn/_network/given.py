@@ -3,14 +3,14 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from .._input import Schema
 from ..families import Binomial
 from . import targets
 from .architecture import Architecture
 from .encoding import Encoder
-from .fitting import Result, start_progress
+from .finishing import Result
+from .fitting import start_progress
 from .objective import Objective
 from .output import blend
 from .recipe import check_parameters, is_auto, layer_activations
@@ -73,12 +73,11 @@ def from_given_weights(
     member = {"coefs": coefs, "intercepts": intercepts, "bins": []}
     network = Network(shape, [member], None, np.ones(sizes[-1] if sizes else 0))
     objective = Objective(likelihood, np.zeros(k), np.ones(k), np.ones(k))
-    seed = int(check_random_state(estimator.random_state).randint(2**31 - 1))
     dispersion = np.full(
         1 if likelihood.is_multinomial else k, getattr(likelihood.family, "sigma", 1.0) ** 2
     )
     result = Result(
         network, likelihood, blend(network, objective), dispersion, History([], [], []),
-        start_progress(objective, seed),
+        start_progress(objective, estimator.random_state),
     )  # fmt: skip
     return Schema(len(coefs[0]), None, []), classes, result

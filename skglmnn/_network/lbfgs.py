@@ -18,8 +18,8 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
 class Lbfgs:
     """The curvature that a member's last few iterations have shown."""
 
-    def __init__(self, member: Member, lesson: Lesson) -> None:
-        self.member, self.lesson = member, lesson
+    def __init__(self, member: Member, lesson: Lesson, n_threads: int) -> None:
+        self.member, self.lesson, self.n_threads = member, lesson, n_threads
         self.pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
         self.point = member.weights.astype(np.float64)
         self.sums, self.value, self.gradient = self._evaluate(self.point)
@@ -28,7 +28,7 @@ class Lbfgs:
         member = self.member
         member.weights[:] = point
         member.shape.fill_knots(member.weights)
-        sums, gradient = member.gradient(self.lesson)
+        sums, gradient = member.gradient(self.lesson, self.n_threads)
         value, slope = penalty(member.segments, point)
         # At zero, L1 holds a weight against any gradient that is weaker than itself.
         for segment in member.segments[member.segments["l1"] > 0]:

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._design import Design
+from .._input import Training
 from .._solvers import Penalty, Rows, solve
 from ..families import Binomial, Multinomial
 from ..families._compiled import EXPECTED
 from ..families._likelihood import Likelihood
-from .encoding import Encoded, chunks
+from .encoding import Encoded, Encoder, chunks
 
 _UNITLESS_LINKS = ("log", "logit", "probit", "cloglog")
 
@@ -23,6 +24,14 @@ class Examples(NamedTuple):
     #: With a mean of about one; or None.
     weight: np.ndarray | None
     offset: np.ndarray | None
+
+    @classmethod
+    def of(cls, encoder: Encoder, rows: Training, weight_unit: float, n_threads: int) -> "Examples":
+        """Encode training rows."""
+        inputs = encoder.encode(rows.schema, rows.table, np.float32, threads=n_threads)
+        weight = None if rows.weight is None else rows.weight / weight_unit
+        y = np.ascontiguousarray(rows.y.reshape(len(rows.y), -1))
+        return cls(inputs, y, weight, rows.table.offset)
 
     def rows(self, design: Design, target: int) -> Rows:
         """Pose one target as a GLM's."""
@@ -86,18 +95,26 @@ class Objective(NamedTuple):
         )
         return cls(likelihood, nulls, scale, 1 / (curvature * scale**2), ceiling)
 
-    def base(self, examples: Examples, skip: Any = None) -> np.ndarray:
-        """Return eta of the network whose last layer is zero; `skip` replaces the null model's."""
-        eta = np.tile(self.null, (len(examples.y), 1)) if skip is None else skip
+    def base(self, examples: Examples, encoder: Any = None, skip: Any = None) -> np.ndarray:
+        """Return eta under a last layer of zero: the null model's, or a skip's if one is given."""
+        if skip is None:
+            eta = np.tile(self.null, (len(examples.y), 1))
+        else:
+            eta = encoder.design(examples.inputs).multiply(skip)
         return eta if examples.offset is None else eta + examples.offset[:, None]
+
+    def losses(self, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
+        """Return each row's loss."""
+        total = np.empty(len(y))
+        for rows in chunks(len(y), 8 * len(self.null)):
+            losses = self.likelihood.loss(y[rows], eta[rows])
+            total[rows] = np.einsum("ij,j", losses, self.unit[: y.shape[1]])
+        return total
 
     def null_loss(self, examples: Examples) -> float:
         """Return the null model's mean loss."""
-        y, base, total = examples.y, self.base(examples), np.empty(len(examples.y))
-        for rows in chunks(len(y), 8 * len(self.null)):
-            losses = self.likelihood.loss(y[rows], base[rows])
-            total[rows] = np.einsum("ij,j", losses, self.unit[: y.shape[1]])
-        return float(np.average(total, weights=examples.weight))
+        losses = self.losses(examples.y, self.base(examples))
+        return float(np.average(losses, weights=examples.weight))
 
 
 def _link_of_mean(likelihood: Likelihood, mean: float) -> float:

@@ -24,17 +24,23 @@ _CANONICAL = {
 Predicted = tuple[np.ndarray, np.ndarray, Any]
 
 
-def blend(network: Network, objective: Objective) -> np.ndarray:
-    """Return the output layer (features x k, the intercept first) that averages members' etas."""
-    members, scale = network.members, objective.scale / len(network.members)
+def blend(network: Network, objective: Objective, skip_share: float | None = None) -> np.ndarray:
+    """Return the output layer (features x k, the intercept first) that averages members' etas.
+
+    The members were trained on top of the skip, unless it has a share of its own beside them.
+    """
+    members, share = network.members, 1 - (skip_share or 0)
+    scale = share * objective.scale / len(members)
     lasts = [member["coefs"][-1] * scale for member in members]
     intercept = sum(member["intercepts"][-1] * scale for member in members)
+    if network.skip is None or skip_share is not None:
+        intercept = intercept + share * objective.null
     if network.shape.is_glm:
-        return np.vstack([objective.null + intercept, sum(lasts)])
-    units = np.vstack(lasts) / network.feature_scales[:, None]
-    if network.skip is None:
-        return np.vstack([objective.null + intercept, units])
-    return np.vstack([intercept, units, np.eye(network.shape.k)])
+        return np.vstack([intercept, sum(lasts)])
+    rows = [intercept, np.vstack(lasts) / network.feature_scales[:, None]]
+    if network.skip is not None:
+        rows.append(np.eye(network.shape.k) * (1 if skip_share is None else skip_share))
+    return np.vstack(rows)
 
 
 def _solve_targets(
@@ -66,7 +72,12 @@ def refit(
     curvatures = 1 / (objective.unit * objective.scale**2)
 
     def penalty(target: int, centre: np.ndarray) -> Penalty:
-        strength = X["ridge"] * curvatures[target] * features.shape[1]
+        strength = (
+            X["ridge"]
+            * (1 + X.get("rn", 3000) / len(features))
+            * curvatures[target]
+            * features.shape[1]
+        )
         return Penalty(strength * variances, centre=np.ascontiguousarray(centre))
 
     design = Design(len(features), DenseColumns(features))
@@ -152,15 +163,14 @@ def pearson_dispersion(likelihood: Likelihood, predicted: Predicted, factor: flo
     return factor * (np.where(usable, squares, 0) * weights).sum(0) / weights.sum(0).clip(1e-300)
 
 
-def leverage_inflation(features: np.ndarray, n_rows: float) -> float:
-    """Return n / (n - the total leverage), by which training rows understate a variance."""
+def leverage(features: np.ndarray) -> float:
+    """Return the rows' total leverage in a GLM on the features."""
     sample = features[:: 1 + len(features) // (2000 + 4 * features.shape[1])].astype(np.float64)
     sample = sample - sample.mean(axis=0)
     sample /= np.maximum(np.sqrt(np.einsum("ij,ij->j", sample, sample)), 1e-300)
     small = sample if len(sample) > sample.shape[1] else sample.T
     spectrum = np.linalg.eigvalsh(small.T @ small).clip(0)
-    leverage = 1 + np.sum(spectrum / (spectrum + 1e-6))
-    return n_rows / max(n_rows - leverage, 1.0)
+    return 1 + np.sum(spectrum / (spectrum + 1e-6))
 
 
 def build_output_layer(

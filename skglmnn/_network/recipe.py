@@ -137,13 +137,7 @@ def count_members(network: Any, shape: Architecture, n_rows: int) -> int:
         return int(network.n_networks)
     if shape.is_glm or not shape.embedding or shape.widths[-2] > 128:
         return 1
-    return min(X["M"] if n_rows > 1000 else 10, 2 * (160 // shape.widths[-2]))
-
-
-def wants_skip(network: Any, shape: Architecture, validates: bool) -> bool:
-    """Settle `linear_skip`. Without a hidden layer the network is that GLM already."""
-    wanted = _or(network.linear_skip, validates and shape.embedding > 0 and X["skip"])
-    return bool(wanted) and not shape.is_glm
+    return min(X["M"] if n_rows > 500 else X.get("Ms", 8), 2 * (160 // shape.widths[-2]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,6 +145,7 @@ class Recipe:
     """How to train."""
 
     n_members: int
+    n_rows: int
     solver: str
     rule: str
     batch_size: int
@@ -186,7 +181,8 @@ class Recipe:
         solver, encoder = network.solver, shape.encoder
         n_steps = math.ceil(n_rows / np.clip(X["bsf"] * 2 * n_rows**0.5, 32, 1024))
         batch_size = min(int(_or(network.batch_size, math.ceil(n_rows / n_steps))), 2**62)
-        n_steps = 1 if solver == "lbfgs" else math.ceil(n_rows / batch_size)
+        batch_size = n_rows if solver == "lbfgs" else batch_size
+        n_steps = math.ceil(n_rows / batch_size)
         horizon = X["T"] * (max(n_rows, 100) / 1e4) ** X["spow"]
         budget = X["cap"] / X["T"] if validates else 1.5
         max_epochs = int(np.clip(round(budget * horizon / n_steps), 3, 300))
@@ -201,7 +197,7 @@ class Recipe:
         nesterov = solver == "sgd" and network.nesterovs_momentum
         n_table_rows = encoder.n_levels + encoder.n_numbers * encoder.is_sparse
         return cls(
-            n_members, solver, "nesterov" if nesterov else solver, batch_size,
+            n_members, n_rows, solver, "nesterov" if nesterov else solver, batch_size,
             bool(network.shuffle), network.learning_rate, _or(network.learning_rate_init, rate),
             network.power_t, network.beta_1 if solver == "adam" else network.momentum,
             network.beta_2, network.epsilon, alpha * (1 - network.l1_ratio),

@@ -143,11 +143,31 @@ class Server:
         parallel_map(serve_chunk, [*chunks(n, min(width, 1024))], n_threads)
         return result
 
+    def eta(self, schema: Schema, table: Table, n_threads: int) -> np.ndarray:
+        """Return eta as rows x k."""
+        return self.serve(schema, table, (0, _NOTHING, len(self.shifts)), n_threads)
+
 
 def precision(table: Table) -> type:
     """Predict in float32 only for float32 input."""
     is_single = isinstance(table.numbers, DenseColumns) and table.numbers.dtype == np.float32
     return np.float32 if is_single else np.float64
+
+
+def choose_layers(shape: Architecture, transform_layer: Any) -> list[int]:
+    """Return which of an architecture's layers `transform` reads."""
+    n_layers, n_hidden = len(shape.widths) - 1, len(shape.hidden)
+    # Without a hidden layer, the features are the embedding or the inputs.
+    choices = list(range(n_layers - max(n_hidden, 1), n_layers))
+    if isinstance(transform_layer, str) and transform_layer == "all":
+        return choices
+    is_whole = isinstance(transform_layer, int | np.integer)
+    if not is_whole or not -len(choices) <= transform_layer < len(choices):
+        raise ValueError(
+            f"transform_layer must be 'all', or the position of one of the {n_hidden} hidden "
+            f"layers, from 0 or back from -1; got {transform_layer!r}."
+        )
+    return [choices[transform_layer]]
 
 
 @dataclasses.dataclass
@@ -179,21 +199,6 @@ class Network:
     def _linear_part(self, coef: np.ndarray, column: int) -> tuple[Any, ...]:
         shape = Architecture(self.shape.encoder, [], [], self.shape.k)
         return shape, {"coefs": [coef], "intercepts": [np.zeros(shape.k)], "bins": []}, [column]
-
-    def layer_numbers(self, transform_layer: Any) -> list[int]:
-        """Return which of the architecture's layers `transform` reads."""
-        n_layers, n_hidden = len(self.shape.widths) - 1, len(self.shape.hidden)
-        # Without a hidden layer, the features are the embedding or the inputs.
-        choices = list(range(n_layers - max(n_hidden, 1), n_layers))
-        if isinstance(transform_layer, str) and transform_layer == "all":
-            return choices
-        is_whole = isinstance(transform_layer, int | np.integer)
-        if not is_whole or not -len(choices) <= transform_layer < len(choices):
-            raise ValueError(
-                f"transform_layer must be 'all', or the position of one of the {n_hidden} hidden "
-                f"layers, from 0 or back from -1; got {transform_layer!r}."
-            )
-        return [choices[transform_layer]]
 
     def count_features(self, numbers: list[int]) -> int:
         if self.shape.is_glm:

@@ -52,7 +52,7 @@ class Trainee:
         sums, total_weight, n_seen = np.zeros(3), 0.0, 0
         for lesson in course.lessons(member.rng if recipe.shuffle else None):
             if recipe.solver == "lbfgs":
-                self.lbfgs = self.lbfgs or Lbfgs(member, lesson)
+                self.lbfgs = self.lbfgs or Lbfgs(member, lesson, n_threads)
                 sums += self.lbfgs.iterate()
             else:
                 firsts = np.arange(0, len(lesson.rows), recipe.batch_size)
@@ -81,7 +81,9 @@ class Trainee:
             self.safe_loss, self.safe_weights = loss, start
         self.n_epochs += 1
         held = self.course.validation
-        return Epoch(loss, member.evaluate(held)[0] if held else math.nan, member.result.copy())
+        return Epoch(
+            loss, member.evaluate(held, n_threads)[0] if held else math.nan, member.result.copy()
+        )
 
     def advance(self, n_epochs: int, n_threads: int) -> list[Epoch]:
         """Run some epochs. One that diverges starts again from safe weights, more slowly."""

@@ -1,0 +1,164 @@
+"""Finishing a fit: blend the trained members, fit the output layer, and estimate the spread."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..families._likelihood import Likelihood
+from . import output
+from .fitting import Fit
+from .objective import Examples
+from .output import Predicted
+from .recipe import Recipe
+from .serving import Network, Server, choose_layers
+from .skip import choose_share
+from .training import History, Trainee, on_threads, train
+
+# The output layer is refitted on at most this many rows; its intercept on all.
+_REFIT_ROWS = 10_000
+
+
+class Result(NamedTuple):
+    """What a fit leaves."""
+
+    network: Network
+    likelihood: Likelihood
+    #: The output layer: features x k, the intercept first.
+    coef: np.ndarray
+    #: One for each target.
+    dispersion: np.ndarray
+    history: History
+    progress: dict[str, Any]
+
+
+def _predict_held_out(fit: Fit, trainees: list[Trainee], history: History) -> tuple[Any, Any]:
+    """Predict held-out rows by the members that did not learn from them, or return None.
+
+    Also return the share of the rival GLM, if there is one.
+    """
+    lessons = [lesson for trainee in trainees if (lesson := trainee.course.validation)]
+    if not lessons:
+        return None, fit.progress["skip_share"]
+    _, y, weight, _ = lessons[0].examples
+
+    def average(etas: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        totals, counts = np.zeros((len(y), fit.shape.k)), np.zeros(len(y))
+        for lesson, eta in zip(lessons, etas, strict=False):
+            totals[lesson.rows] += eta
+            counts[lesson.rows] += 1
+        return totals / np.maximum(counts, 1)[:, None], np.flatnonzero(counts)
+
+    for trainee, weights in zip(trainees, history.weights, strict=True):
+        trainee.member.restart(weights)
+    eta, rows = average(
+        [t.member.evaluate(own)[1] for t, own in zip(trainees, lessons, strict=True)]
+    )
+    share = fit.progress["skip_share"]
+    if fit.rival is not None:
+        linear, both = average([*map(fit.rival.held_out, range(len(fit.rival.folds)))])
+        own_weight = None if weight is None else weight[both]
+        share = choose_share(fit.objective, y[both], linear[both], eta[both], own_weight)
+        if share:
+            eta, rows = share * linear + (1 - share) * eta, both
+    return (y[rows], eta[rows], None if weight is None else weight[rows]), share
+
+
+def _assemble(fit: Fit, history: History, skip_share: float | None) -> Network:
+    shape, encoder, skip = fit.shape, fit.encoder, None
+    for weights in history.weights:
+        encoder.fill_unseen(shape.levels(weights), fit.schema)
+    if fit.earlier is not None:
+        skip = fit.earlier.network.skip
+    elif skip_share and fit.rival is not None:
+        skip = fit.rival.fit(None)
+    elif fit.bases[0] is not None:
+        skip = np.mean(fit.bases, axis=0)
+    if skip is not None and fit.earlier is None:
+        encoder.fill_unseen(skip[1 + encoder.n_numbers :], fit.schema)
+    n_units = 0 if shape.is_glm else shape.widths[-2] * fit.n_members
+    return Network(shape, [*map(shape.unpack, history.weights)], skip, np.ones(n_units))
+
+
+def _solve_glm(fit: Fit, blended: np.ndarray, recipe: Recipe) -> np.ndarray:
+    encoder = fit.encoder
+    inputs = encoder.encode(fit.schema, fit.table, np.float64, threads=fit.n_threads)
+    coef = output.fit_glm(
+        fit.objective.likelihood, fit.examples, encoder.design(inputs), blended, recipe.l1,
+        recipe.l2, fit.n_threads,
+    )  # fmt: skip
+    encoder.fill_unseen(coef[1 + encoder.n_numbers :], fit.schema)
+    return coef
+
+
+def _refit(
+    fit: Fit, network: Network, likelihood: Likelihood, blended: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Refit the output layer; return it, and the features that it saw."""
+    n, (inputs, *vectors), rows = fit.table.n_rows, fit.examples, np.arange(fit.table.n_rows)
+    if n > _REFIT_ROWS:
+        # Every class stays in the sample, and so does a rare event.
+        y = fit.examples.y
+        ends = np.unique(y, return_index=True)[1] if likelihood.is_multinomial else y.argmax(axis=0)
+        rows = np.union1d(np.random.default_rng(0).choice(n, _REFIT_ROWS, replace=False), ends)
+    sample = Examples(inputs, *(vector if vector is None else vector[rows] for vector in vectors))
+    # Without its intercept, the skip's eta keeps its digits in float32.
+    shift, centred = np.zeros(len(blended)), network
+    if network.skip is not None:
+        shift[-fit.shape.k :] = network.skip[0]
+        skip = np.vstack([0 * network.skip[0], network.skip[1:]])
+        centred = dataclasses.replace(network, skip=skip)
+    server = centred.feature_server(choose_layers(fit.shape, -1), np.float32)
+    features = server.serve(fit.schema, fit.table.take(rows), None, fit.n_threads)
+    if not np.isfinite(features).all():
+        raise ValueError("Training diverged: the hidden units overflow. Lower learning_rate_init.")
+    blended[0] += np.einsum("i,ij", shift, blended)
+    coef = output.refit(fit.objective, likelihood, sample, features, blended, fit.n_threads)
+    coef[0] -= np.einsum("i,ij", shift, coef)
+    return coef, features
+
+
+def finish(
+    fit: Fit, trainees: list[Trainee], history: History,
+    all_rows: Callable[[Server], Iterable[Predicted]] | None = None,
+) -> Result:  # fmt: skip
+    """Fit the output layer. Where the rows at hand are a sample, `all_rows` predicts them all."""
+    members, (_, y, weight, _) = [trainee.member for trainee in trainees], fit.examples
+    progress = {**fit.progress, "age": members[0].age}
+    progress["epochs"] += len(history.losses)
+    # Only `partial_fit` keeps the optimiser's state, which is four times the weights.
+    progress["optimisers"] = [member.save() for member in members if fit.is_incremental]
+    held_out, progress["skip_share"] = _predict_held_out(fit, trainees, history)
+    network, likelihood = _assemble(fit, history, progress["skip_share"]), members[0].likelihood
+    if held_out is not None:
+        likelihood = output.estimate_extra(likelihood, held_out, 1.0)
+    fixed, features = Likelihood(likelihood.family, likelihood.link), None
+    coef = output.blend(network, fit.objective, progress["skip_share"])
+    if not (fit.is_incremental or fit.shape.is_glm):
+        coef, features = _refit(fit, network, fixed, coef)
+    elif not (fit.is_incremental or all_rows):
+        coef = _solve_glm(fit, coef, members[0].recipe)
+
+    server = network.eta_server(coef, np.float64 if fit.shape.is_glm else np.float32)
+    eta = server.eta(fit.schema, fit.table, fit.n_threads)
+    if features is not None or all_rows:
+        predicted = (lambda: all_rows(server)) if all_rows else lambda: [(y, eta, weight)]
+        change = output.match_totals(fixed, predicted)
+        coef[0], eta = coef[0] + change, eta + change
+
+    inflation, has_spread = 1.0, likelihood.family.has_dispersion or likelihood.estimates_extra
+    if held_out is None and has_spread and not fit.is_incremental:
+        used = np.count_nonzero(coef[:, 0]) if features is None else output.leverage(features)
+        inflation = fit.n_rows / max(fit.n_rows - used, 1)
+        likelihood = output.estimate_extra(likelihood, (y, eta, weight), inflation)
+    factor = inflation * fit.mean_weight
+    dispersion = output.pearson_dispersion(likelihood, held_out or (y, eta, weight), factor)
+    return Result(network, likelihood, coef, dispersion, history, progress)
+
+
+def run(fit: Fit) -> Result:
+    """Train on the rows at hand, and finish."""
+    trainees = fit.enrol(fit.courses())
+    history = train(trainees, on_threads(fit.n_threads), fit.stops_early, fit.estimator.verbose)
+    return finish(fit, trainees, history)
