@@ -10,6 +10,8 @@ from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
 from ._base import BaseModel
+from ._distributions import PredictiveMixin
+from ._inference import NetworkEffectsMixin
 from ._input import Schema, Table
 from ._network import targets
 from ._network.finishing import Result, run
@@ -24,7 +26,10 @@ from .families._likelihood import Likelihood
 _NO_PARAMETERS = np.empty(0)
 
 
-class DeepGLMNetwork(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseModel):
+class DeepGLMNetwork(
+    NetworkEffectsMixin, PredictiveMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
+    BaseModel,
+):  # fmt: skip
     """A neural network whose output layer is a generalised linear model.
 
     It is a classifier or a regressor by its `family`, and always a transformer. It takes raw

@@ -8,6 +8,8 @@ from sklearn.base import ClassifierMixin
 
 from ._base import BaseModel
 from ._coefficients import CoefficientMap
+from ._distributions import PredictiveMixin
+from ._inference import InferenceMixin
 from ._input import Schema, Table, read_training
 from ._parameters import check_flag, check_integer, check_number, check_option, check_running
 from ._penalties import PenaltyShape, column_factors
@@ -16,7 +18,7 @@ from ._task import Task
 from .families._likelihood import Likelihood
 
 
-class BaseGLM(BaseModel):
+class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
     """Base class of the GLM estimators."""
 
     _derived = ("_likelihood", "_coefficients")

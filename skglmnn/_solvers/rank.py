@@ -15,7 +15,7 @@ SINGLE_PIVOT = 1e-4
 _DOUBLE_PIVOT = 1e-10
 _PIVOT_FLOOR = 1e-14
 # A column is aliased if the earlier ones leave less than this share of its centred length,
-_ALIASED = 1e-10
+ALIASED = 1e-10
 # or less than this share of its mean: its own rounding.
 _ROUNDING = 1e-14
 
@@ -141,7 +141,7 @@ class FullFactor:
             problem.likelihood_at(point.theta), problem.coef(point.theta), problem.coef(direction),
             problem.weight_scale,
         )  # fmt: skip
-        return left + (ridge * direction**2).sum() < _ALIASED**2
+        return left + (ridge * direction**2).sum() < ALIASED**2
 
     def _by_qr(self, point: Point, ridge: np.ndarray) -> Factor:
         problem, size = self.problem, self.problem.n_coef
@@ -153,7 +153,7 @@ class FullFactor:
         kept = np.flatnonzero(~self.pinned & (lengths > 0))
         upper = stack_factors([root[:, kept] / lengths[kept]])
         if self.aliased is None:
-            threshold = _ALIASED + self._rounding(lengths)
+            threshold = ALIASED + self._rounding(lengths)
             while len(small := np.flatnonzero(np.abs(upper.diagonal()) < threshold[kept])):
                 upper = scipy.linalg.qr_delete(np.eye(len(kept)), upper, small[0], which="col")[1]
                 kept, upper = np.delete(kept, small[0]), upper[:-1]

@@ -1,0 +1,231 @@
+"""Each family's distribution, from SciPy where it has it.
+
+A row of weight w is the average of w units, so its variance is dispersion * V(mean) / w.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import stats
+from scipy.special import betaln, gammaln, xlogy
+
+from .. import families
+from ..families._likelihood import Likelihood
+from .base import Law, Tails
+from .censored import CensoredNormal
+from .tweedie import CompoundPoisson
+
+
+class Continuous(Law):
+    """`location + scale * standard`, where `standard` is a SciPy distribution with arguments.
+
+    Rows that share the arguments then share one costly quantile.
+    """
+
+    def __init__(self, standard: Any, arguments: Any, scale: np.ndarray, location: Any = 0) -> None:
+        self.standard, self.arguments = standard, arguments
+        self.scale, self.location = scale, location
+
+    def quantile(self, q: float) -> np.ndarray:
+        return self.location + self.scale * self.standard.ppf(q, *self.arguments)
+
+    def sample(self, generator: Any, n_draws: int) -> np.ndarray:
+        size = n_draws, *self.scale.shape
+        draws = self.standard.rvs(*self.arguments, size=size, random_state=generator)
+        return self.location + self.scale * draws
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        x = (y - self.location) / self.scale
+        return self.standard.logpdf(x, *self.arguments) - np.log(self.scale)
+
+    def tails(self, y: np.ndarray) -> Tails:
+        x = (y - self.location) / self.scale
+        return self.standard.cdf(x, *self.arguments), 0.0, self.standard.sf(x, *self.arguments)
+
+
+class Counted(Law):
+    """A count of SciPy's, divided by `units`."""
+
+    standard: Any
+
+    def __init__(self, likelihood: Likelihood, eta: np.ndarray, mean: Any, units: Any) -> None:
+        self.likelihood, self.eta, self.mean, self.units = likelihood, eta, mean, units
+
+    def arguments(self) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+    def log_saturated(self, y: np.ndarray, count: np.ndarray) -> Any:
+        """Return the log probability of y, were it the mean."""
+        raise NotImplementedError
+
+    def quantile(self, q: float) -> np.ndarray:
+        return self.standard.ppf(q, *self.arguments()) / self.units
+
+    def sample(self, generator: Any, n_draws: int) -> np.ndarray:
+        size = n_draws, *self.mean.shape
+        return self.standard.rvs(*self.arguments(), size=size, random_state=generator) / self.units
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        # The loss is exact far in the tails, and the gamma function extends it between counts.
+        loss = self.likelihood.loss(y, self.eta)
+        return self.log_saturated(y, y * self.units) - self.units * loss
+
+    def tails(self, y: np.ndarray) -> Tails:
+        count, arguments = _whole(y * self.units, "y times sample_weight"), self.arguments()
+        below, above = self.standard.cdf(count - 1, *arguments), self.standard.sf(count, *arguments)
+        return below, self.standard.pmf(count, *arguments), above
+
+
+def _whole(values: Any, name: str) -> np.ndarray:
+    rounded = np.rint(values)
+    if not np.allclose(values, rounded, rtol=1e-6, atol=1e-3):
+        example = np.ravel(values)[np.abs(values - rounded).argmax()]
+        raise ValueError(f"{name} must be whole counts for this family, but holds {example:g}.")
+    return rounded.astype(np.int64)
+
+
+class PoissonCounts(Counted):
+    standard = stats.poisson
+
+    def arguments(self) -> tuple[Any, ...]:
+        return (self.units * self.mean,)
+
+    def log_saturated(self, y: np.ndarray, count: np.ndarray) -> Any:
+        return xlogy(count, count) - count - gammaln(count + 1)
+
+
+class NegativeBinomialCounts(Counted):
+    standard = stats.nbinom
+
+    def arguments(self) -> tuple[Any, ...]:
+        theta = self.likelihood.parameters[0]
+        return self.units * theta, theta / (theta + self.mean)
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        theta = self.likelihood.parameters[0]
+        count, size = y * self.units, theta * self.units
+        ways = -np.log(count + size) - betaln(count + 1, size)
+        odds = self.mean / theta
+        return ways + xlogy(count, odds) - (count + size) * np.log1p(odds)
+
+
+class BinomialCounts(Counted):
+    standard = stats.binom
+
+    def arguments(self) -> tuple[Any, ...]:
+        return _whole(self.units, "sample_weight"), self.mean
+
+    def log_saturated(self, y: np.ndarray, count: np.ndarray) -> Any:
+        if ((y == 0) | (y == 1)).all():
+            return 0.0
+        misses = self.units - count
+        ways = gammaln(self.units + 1) - gammaln(count + 1) - gammaln(misses + 1)
+        return ways + xlogy(count, y) + xlogy(misses, 1 - y)
+
+
+class Classes(Law):
+    """Class numbers, for one target or several labels. `weight` counts equal rows."""
+
+    def __init__(self, likelihood: Likelihood, eta: np.ndarray, weight: Any) -> None:
+        self.likelihood, self.eta, self.weight = likelihood, eta, weight
+
+    def _probabilities(self) -> np.ndarray:
+        """Return rows x targets x classes."""
+        flat = self.likelihood.probabilities(self.eta)
+        return flat.reshape(len(self.eta), -1, flat.shape[1])
+
+    def sample(self, generator: Any, n_draws: int) -> np.ndarray:
+        edges = np.moveaxis(self._probabilities().cumsum(axis=-1), -1, 0)
+        uniform = generator.random((n_draws, *edges.shape[1:]))
+        return sum(uniform >= edge for edge in edges[:-1])
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        return -self.weight * self.likelihood.loss(y, self.eta)
+
+    def tails(self, y: np.ndarray) -> Tails:
+        probabilities = self._probabilities()
+        side = np.sign(np.arange(probabilities.shape[-1]) - y[..., None])
+        below, at, above = ((probabilities * (side == sign)).sum(axis=-1) for sign in (-1, 0, 1))
+        return below, at, above
+
+
+class Given(Law):
+    """The frozen SciPy distribution that a user's family returns."""
+
+    def __init__(self, frozen: Any, shape: tuple[int, ...]) -> None:
+        self.frozen, self.shape, self.is_discrete = frozen, shape, hasattr(frozen.dist, "pmf")
+
+    def quantile(self, q: float) -> np.ndarray:
+        return self.frozen.ppf(q)
+
+    def sample(self, generator: Any, n_draws: int) -> np.ndarray:
+        return self.frozen.rvs(size=(n_draws, *self.shape), random_state=generator)
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        return self.frozen.logpmf(y) if self.is_discrete else self.frozen.logpdf(y)
+
+    def tails(self, y: np.ndarray) -> Tails:
+        if self.is_discrete:
+            return self.frozen.cdf(y - 1), self.frozen.pmf(y), self.frozen.sf(y)
+        return self.frozen.cdf(y), 0.0, self.frozen.sf(y)
+
+
+def why_no_law(family: Any) -> str | None:
+    """Say why a family has no distribution here, if it has none."""
+    if hasattr(family, "distribution") or isinstance(family, families.Multinomial | families.Tobit):
+        return None
+    if family._terms is None:
+        return (
+            f"The {family.name} family gives only a variance and a deviance. Add a method "
+            "distribution(mean, dispersion) that returns a frozen SciPy distribution."
+        )
+    if isinstance(family._equivalent(), families.Tweedie) and family.power > 2:
+        return f"Tweedie's distribution is available for powers up to 2, and 3; not {family.power}."
+    return None
+
+
+def _checked_mean(likelihood: Likelihood, eta: np.ndarray) -> np.ndarray:
+    mean, (low, high, closed) = likelihood.mean(eta), likelihood.family.support
+    is_valid = (mean >= low) & (mean <= high) if closed else (mean > low) & (mean < high)
+    if not (is_valid := is_valid & np.isfinite(mean)).all():
+        raise ValueError(
+            f"Under link={likelihood.link.name!r} a row's mean is {mean[~is_valid][0]:g}, "
+            f"for which the {likelihood.family.name} family has no distribution."
+        )
+    return mean
+
+
+def law_of(
+    likelihood: Likelihood, eta: np.ndarray, dispersion: Any, weight: Any, classifies: bool = False
+) -> Law:
+    """Return the distribution of y at eta (rows x k); the weights are a column, or a number."""
+    family: Any = likelihood.family
+    if cause := why_no_law(family):
+        raise ValueError(cause)
+    if classifies or likelihood.is_multinomial:
+        return Classes(likelihood, eta, weight)
+    if isinstance(family, families.Tobit):
+        return CensoredNormal(likelihood, eta, weight)
+    if not np.all(np.asarray(dispersion) > 0):
+        raise ValueError(
+            f"dispersion_ is {dispersion}: the model fits its training rows exactly, which leaves "
+            "nothing to estimate the spread of y from."
+        )
+    mean, spread = _checked_mean(likelihood, eta), dispersion / weight
+    if hasattr(family, "distribution"):
+        return Given(family.distribution(mean, spread), mean.shape)
+    match family._equivalent():
+        case families.Gaussian():
+            return Continuous(stats.norm, (), np.broadcast_to(np.sqrt(spread), mean.shape), mean)
+        case families.Gamma():
+            return Continuous(stats.gamma, (1 / spread,), mean * spread)
+        case families.InverseGaussian():
+            scale = np.broadcast_to(1 / spread, mean.shape)
+            return Continuous(stats.invgauss, (mean * spread,), scale)
+        case families.Poisson():
+            return PoissonCounts(likelihood, eta, mean, 1 / spread)
+        case families.NegativeBinomial():
+            return NegativeBinomialCounts(likelihood, eta, mean, weight)
+        case families.Binomial():
+            return BinomialCounts(likelihood, eta, mean, weight)
+    return CompoundPoisson(family.power, mean, spread)
