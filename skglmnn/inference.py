@@ -170,6 +170,7 @@ class Summary(_Estimates):
         has_baseline = coef.shape[1] > 1 and not is_penalised and not coef[:, 0].any()
         self._shown = slice(int(not model.fit_intercept), None), slice(int(has_baseline), None)
         names, marks, self.coef = names[self._shown[0]], self._flatten(marks), self._flatten(coef)
+        self._is_intercept = self._flatten(np.indices(coef.shape)[0] == 0)
         if coef.shape[1] > 1:
             classes = model.classes_[self._shown[1]]
             names = np.array([f"{label}: {name}" for label in classes for name in names], object)

@@ -117,7 +117,7 @@ def _score_factors(rows: Rows, fit: Fitted, counts_once: bool) -> tuple[np.ndarr
     """
     planes, has_extra = fit.terms(rows), fit.likelihood.estimates_extra
     weight = rows.weights(1.0) if counts_once else np.sqrt(rows.weights(1.0))
-    extra = planes[EXTRA_GRADIENT : EXTRA_GRADIENT + has_extra].T
+    extra = planes[EXTRA_GRADIENT : EXTRA_GRADIENT + has_extra, : rows.n_rows].T
     return weight * planes[GRADIENT].reshape(rows.n_rows, -1), weight * extra
 
 
