@@ -63,7 +63,7 @@ def peers_for(family, X, y, alpha, solvers=("newton-cholesky", "lbfgs", "newton-
     elif family == "negative_binomial" or family in POWERS:
         solvers = solvers[:2] if family in POWERS else ()
     peers = {f"sklearn {solver}": by_sklearn(solver) for solver in solvers}
-    if family != "multinomial":
+    if family != "multinomial" and X.shape[1] < 10_000:
         peers["glum"] = lambda tol: fitted(glum_model(family, tol, alpha=alpha), X, y)
     return peers
 

@@ -5,6 +5,7 @@ that run is timed. Objectives are computed here, from the coefficients alone.
 """
 
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import scipy.special
@@ -15,6 +16,13 @@ from sklearn.metrics import mean_tweedie_deviance
 CLOSE = 1e-8
 TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6, 1e-8, 1e-10)
 POWERS = {"poisson": 1, "tweedie": 1.5, "gamma": 2, "inverse_gaussian": 3}
+
+
+class SelfTimed(NamedTuple):
+    """What a peer returns if it ran, and was timed, in another process."""
+
+    seconds: float
+    result: tuple
 
 
 def mean_loss(family, y, eta, weight=None):
@@ -62,6 +70,7 @@ def race(work, ours, peers, score, target, budget=0.3):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 seconds, result = best_time(lambda: peer(tol), budget)  # noqa: B023
+            seconds, result = result if isinstance(result, SelfTimed) else (seconds, result)
             reached = np.asarray(score(*result))
             if seconds < best[0] and (reached <= own_score + CLOSE * abs(own_score)).all():
                 best = seconds, f"{name}, tol {tol:g}", reached.mean()

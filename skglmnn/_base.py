@@ -1,17 +1,45 @@
 """What every estimator shares: becoming fitted at once, reading new rows, and its saved form."""
 
-from typing import Any, ClassVar
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._input import Schema, Table, Training, open_source, read_training
-from ._input.sources import Source
+from ._input.sources import Source, is_dask
 from ._numba.threads import count_threads
 
 #: The version of the saved form. Raise it, with a migration, when that form changes.
 FORMAT_VERSION = 1
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def lazy_on_dask(form: Callable[[Any], tuple[tuple[int, ...], Any]]) -> Callable[[Method], Method]:
+    """Make a method of X alone return a lazy array for a Dask collection.
+
+    `form(estimator)` gives the shape and the dtype of one row's result.
+    """
+
+    def decorate(method: Any) -> Any:
+        @functools.wraps(method)
+        def either(self: Any, X: Any) -> Any:
+            if not is_dask(X):
+                return method(self, X)
+            from ._dask import map_partitions
+
+            self._check_columns(X)
+            # A copy, as the estimator may be refitted before the result is computed.
+            frozen = copy.copy(self).set_params(n_threads=1)
+            return map_partitions(getattr(frozen, method.__name__), X, *form(self))
+
+        return either
+
+    return decorate
 
 
 class BaseModel(BaseEstimator):
@@ -60,6 +88,17 @@ class BaseModel(BaseEstimator):
                 self, X if source.labels else source.X, reset=False, skip_check_array=True
             )
         return source
+
+    def _check_columns(self, X: Any) -> None:
+        """Refuse rows, in memory or on Dask, whose columns are not those of `fit`."""
+        if not is_dask(X):
+            self._open(X)
+        elif hasattr(X, "columns"):
+            from dask.dataframe.utils import make_meta, meta_nonempty
+
+            self._open(meta_nonempty(make_meta(X)))
+        else:
+            self._open(np.empty((1, *X.shape[1:])))
 
     def _read(self, X: Any) -> Table:
         """Read new rows. Their numbers are not yet checked for NaN and infinity."""

@@ -6,22 +6,24 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from ._base import BaseModel
+from ._base import BaseModel, lazy_on_dask
 from ._coefficients import CoefficientMap
 from ._distributions import PredictiveMixin
 from ._inference import InferenceMixin
 from ._input import Schema, Table, read_training
+from ._input.sources import is_dask
 from ._parameters import check_flag, check_integer, check_number, check_option, check_running
 from ._penalties import PenaltyShape, column_factors
-from ._solvers import Penalty, Rows, Solution, Solver
-from ._task import Task
+from ._serving import FewRows
+from ._solvers import Penalty, Solution, Solver
+from ._task import Task, rows_of
 from .families._likelihood import Likelihood
 
 
 class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
     """Base class of the GLM estimators."""
 
-    _derived = ("_likelihood", "_coefficients")
+    _derived = ("_likelihood", "_coefficients", "_few_rows")
     link: Any
     fit_intercept: bool
     offset: Any
@@ -66,19 +68,24 @@ class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
             free = [position for position in free if factors[position] == 0]
         return CoefficientMap(schema, free if self.fit_intercept else free[1:])
 
+    def _read_data(self, X: Any, y: Any, sample_weight: Any, **known: Any) -> Any:
+        """Return a `Training`, or for Dask collections their `Partitions`."""
+        classify = isinstance(self, ClassifierMixin)
+        if not is_dask(X):
+            return read_training(self, X, y, sample_weight, classify=classify, **known)
+        from ._dask import read_partitions
+
+        return read_partitions(self, X, y, sample_weight, classify=classify, **known)
+
     def _read_task(self, X: Any, y: Any, sample_weight: Any, penalised: bool) -> Task:
         self._check_shared_parameters()
-        training = read_training(
-            self, X, y, sample_weight, classify=isinstance(self, ClassifierMixin)
-        )
-        likelihood = self._resolve_likelihood(training.classes)
+        data = self._read_data(X, y, sample_weight)
+        likelihood = self._resolve_likelihood(data.classes)
         if self.exposure is not None:
             likelihood.check_exposure()
-        likelihood.check_target(*training.y_range)
-        coefficients = self._map_coefficients(training.schema, penalised)
-        design = training.schema.design(training.table, coefficients.slots)
-        rows = Rows(design, training.y, training.weight, training.table.offset)
-        return Task(rows, likelihood, coefficients, training.classes)
+        likelihood.check_target(*data.y_range)
+        coefficients = self._map_coefficients(data.schema, penalised)
+        return Task(rows_of(data, coefficients.slots), likelihood, coefficients, data.classes)
 
     def _solver_options(self) -> dict[str, Any]:
         options = {"fit_intercept": bool(self.fit_intercept), "method": self.solver}
@@ -108,9 +115,7 @@ class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
         family, rows = solution.likelihood.family, task.rows
         dispersion = getattr(family, "sigma", 1.0) ** 2
         if family.has_dispersion:
-            used = (
-                np.count_nonzero(solution.coef) if solution.coef[1:].any() else self.fit_intercept
-            )
+            used = np.count_nonzero(solution.coef[1:]) + self.fit_intercept
             freedom = rows.n_rows - used
             dispersion = solution.pearson * rows.total_weight / freedom if freedom > 0 else np.nan
         self._set_coefficients(
@@ -147,6 +152,7 @@ class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
     def _derive(self) -> None:
         self._likelihood = Likelihood(self.family_, self.link_)
         self._coefficients = CoefficientMap(self._schema, self._references)
+        self._few_rows = FewRows(self._coefficients)
 
     @property
     def coef_names_(self) -> np.ndarray:
@@ -154,12 +160,17 @@ class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
         self._check_fitted()
         return self._coefficients.names[1:]
 
+    def _read_new(self, X: Any, y: Any, sample_weight: Any) -> Any:
+        """Read labelled rows as `fit` read its own."""
+        self._check_columns(X)
+        known = {"schema": self._schema, "classes": getattr(self, "classes_", None)}
+        data = self._read_data(X, y, sample_weight, **known)
+        self._likelihood.check_support(*data.y_range)
+        return data
+
     def _read_rows(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        """Read rows as `fit` read its own, over the columns of `_stacked_coef`."""
-        training = self._read_labelled(X, y, sample_weight)
-        self._likelihood.check_support(*training.y_range)
-        design = self._schema.design(training.table, self._coefficients.slots)
-        return Rows(design, training.y, training.weight, training.table.offset)
+        """Read labelled rows over the columns of `_stacked_coef`."""
+        return rows_of(self._read_new(X, y, sample_weight), self._coefficients.slots)
 
     # Predicting
 
@@ -180,6 +191,16 @@ class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
             self._schema.refuse_non_finite(table.numbers)
         return values
 
+    def _predict(self, X: Any, finish: Any = None) -> np.ndarray:
+        source = self._open(X).for_prediction()
+        values = self._few_rows.predict(source, self.coef_, self.intercept_, finish)
+        return self._predict_table(self._schema.read(source), finish) if values is None else values
+
+    def _eta_form(self) -> tuple[tuple[int, ...], Any]:
+        k = np.size(self.intercept_)
+        return (k,) * (k > 1), np.float64
+
+    @lazy_on_dask(_eta_form)
     def predict_link(self, X: Any) -> np.ndarray:
         """Return the linear predictor eta, with the offset and the log of the exposure.
 
@@ -193,5 +214,5 @@ class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
         ndarray of shape (n_samples,), or (n_samples, n_classes) for more than two classes
             eta for each row.
         """
-        eta = self._predict_table(self._read(X))
+        eta = self._predict(X)
         return eta[:, 0] if eta.shape[1] == 1 else eta

@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from ._base import lazy_on_dask
 from ._glm_base import BaseGLM
-from ._scoring import regression_score
+from ._input.sources import is_dask
+from ._scoring import explained
+from ._task import Task, rows_of
 from .families import Binomial, Multinomial
 from .families._likelihood import Likelihood
 
@@ -31,6 +34,7 @@ class RegressionMixin(RegressorMixin, BaseGLM):
             raise ValueError("family='multinomial' predicts classes: use GLMClassifier.")
         return likelihood
 
+    @lazy_on_dask(BaseGLM._eta_form)
     def predict(self, X: Any) -> np.ndarray:
         """Return the mean of y; for Tobit, of the censored y.
 
@@ -44,8 +48,9 @@ class RegressionMixin(RegressorMixin, BaseGLM):
         ndarray of shape (n_samples,)
             The mean for each row.
         """
-        table, likelihood = self._read(X), self._likelihood
-        return self._predict_table(table, (likelihood.mean_address, likelihood.parameters, 1))[:, 0]
+        self._check_fitted()
+        likelihood = self._likelihood
+        return self._predict(X, (likelihood.mean_address, likelihood.parameters, 1))[:, 0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of deviance explained; for Tobit, R² of the mean.
@@ -66,9 +71,12 @@ class RegressionMixin(RegressorMixin, BaseGLM):
         float
             One for a perfect fit, zero for the null model's, and less for worse.
         """
-        rows = self._read_labelled(X, y, sample_weight)
-        eta = self._predict_table(rows.table)[:, 0]
-        return regression_score(self._likelihood, rows.y, eta, rows.weight, rows.table.offset)
+        data, coefficients = self._read_new(X, y, sample_weight), self._coefficients
+        rows, coef = rows_of(data, None), coefficients.to_slots(self._stacked_coef())
+        score = explained(self._likelihood, rows, coef, data.y_range, self._threads)
+        if not np.isfinite(score):
+            Task(rows, self._likelihood, coefficients, None).refuse_non_finite()
+        return score
 
 
 class ClassificationMixin(ClassifierMixin, BaseGLM):
@@ -97,6 +105,7 @@ class ClassificationMixin(ClassifierMixin, BaseGLM):
             raise ValueError(f"offset and exposure need two classes, but y has {len(classes)}.")
         return Likelihood(Multinomial(), binomial.link)
 
+    @lazy_on_dask(BaseGLM._eta_form)
     def decision_function(self, X: Any) -> np.ndarray:
         """Return scores that rank the classes; of two, a positive score favours the second.
 
@@ -115,6 +124,7 @@ class ClassificationMixin(ClassifierMixin, BaseGLM):
         eta = self.predict_link(X)
         return eta if self.link_.name in ("logit", "probit") else eta - self.link_.link(0.5)
 
+    @lazy_on_dask(lambda self: ((), self.classes_.dtype))
     def predict(self, X: Any) -> np.ndarray:
         """Return the most probable class.
 
@@ -131,6 +141,7 @@ class ClassificationMixin(ClassifierMixin, BaseGLM):
         scores = self.decision_function(X)
         return self.classes_.take(scores > 0 if scores.ndim == 1 else scores.argmax(axis=1))
 
+    @lazy_on_dask(lambda self: (self.classes_.shape, np.float64))
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each class's probability.
 
@@ -144,10 +155,12 @@ class ClassificationMixin(ClassifierMixin, BaseGLM):
         ndarray of shape (n_samples, n_classes)
             Probabilities, in the order of `classes_`.
         """
-        table, likelihood, width = self._read(X), self._likelihood, len(self.classes_)
+        self._check_fitted()
+        likelihood, width = self._likelihood, len(self.classes_)
         address = likelihood.mean_address if width > 2 else likelihood.two_class_address()
-        return self._predict_table(table, (address, likelihood.parameters, width))
+        return self._predict(X, (address, likelihood.parameters, width))
 
+    @lazy_on_dask(lambda self: (self.classes_.shape, np.float64))
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the log of each class's probability, which stays exact far in the tails.
 
@@ -163,3 +176,26 @@ class ClassificationMixin(ClassifierMixin, BaseGLM):
         """
         eta = self.predict_link(X)
         return self._likelihood.probabilities(eta, logarithm=True)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows to score.
+        y : array-like of shape (n_samples,)
+            Their classes.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Their weights.
+
+        Returns
+        -------
+        float
+            The weighted share of rows predicted rightly.
+        """
+        if not is_dask(X):
+            return super().score(X, y, sample_weight)
+        from ._dask import accuracy
+
+        return accuracy(self, X, y, sample_weight)

@@ -1,37 +1,53 @@
-"""`score` for the GLMs and the network."""
+"""`score` for the GLMs and the network, from sums that add across partitions."""
 
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import r2_score
 
 from ._design import Design
 from ._solvers import Penalty, Rows, solve
 from .families import Tobit
 from .families._likelihood import Likelihood
 
+_INTERCEPT = np.zeros(1, dtype=np.int64)
 
-def null_eta(likelihood: Likelihood, y: np.ndarray, weight: Any, offset: Any) -> np.ndarray:
-    """Return eta of the best model that has only an intercept and the offset."""
-    mean = np.average(y, weights=weight)
-    if offset is None or mean in likelihood.family.support[:2]:
-        with np.errstate(divide="ignore"):
-            return np.full(len(y), np.clip(likelihood.link.link(mean), -1e300, 1e300))
-    rows = Rows(Design(len(y)), np.ascontiguousarray(y), weight, offset)
-    return solve(rows, likelihood, Penalty(np.zeros(1))).coef[0, 0] + offset
+
+def _squared_errors(
+    rows: Rows, likelihood: Likelihood, coef: np.ndarray, mean: float
+) -> np.ndarray:
+    fitted = likelihood.mean(rows.design.predict(coef, rows.offset, 1)[0])[:, 0]
+    errors = np.square([rows.y - fitted, rows.y - mean])
+    return (errors * rows.weights(1.0).T).sum(axis=1)
+
+
+def explained(
+    likelihood: Likelihood, rows: Any, coef: np.ndarray, y_range: tuple[float, float],
+    n_threads: int = 1, null_rows: Any = None,
+) -> float:  # fmt: skip
+    """Return the share of deviance that coef explains; for Tobit, R² of the mean.
+
+    The null model has an intercept and the offset of `null_rows`, which default to `rows`.
+    """
+    likelihood, null_rows = Likelihood(likelihood.family, likelihood.link), null_rows or rows
+    likelihood.check_support(*y_range)
+    mean = rows.target_sums(1, False)[0] / rows.total_weight
+    is_constant = y_range[0] == y_range[1]
+    if isinstance(likelihood.family, Tobit):
+        loss, null = rows.add_up(_squared_errors, likelihood, coef, mean)
+        null *= not is_constant
+    else:
+        loss, null = rows.mean_loss(likelihood, coef, n_threads), 0.0
+        if not is_constant or (null_rows.has_offset and mean not in likelihood.family.support[:2]):
+            narrow = null_rows.select(_INTERCEPT)
+            null = solve(narrow, likelihood, Penalty(np.zeros(1)), n_threads=n_threads).loss
+    # As in scikit-learn, a y that the null model meets scores one if it is met, or else zero.
+    return float(1 - loss / null) if null > 0 else float(loss <= 0)
 
 
 def regression_score(
     likelihood: Likelihood, y: np.ndarray, eta: np.ndarray, weight: Any, offset: Any
 ) -> float:
-    """Return the share of deviance explained for one target; for Tobit, R² of the mean."""
-    if isinstance(likelihood.family, Tobit):
-        return float(r2_score(y, likelihood.mean(eta), sample_weight=weight))
-    likelihood = Likelihood(likelihood.family, likelihood.link)
-    likelihood.check_support(y.min(), y.max())
-    loss = np.average(likelihood.loss(y, eta), weights=weight)
-    if offset is None and y.min() == y.max():
-        # As in scikit-learn, a constant y scores one if it is met, and otherwise zero.
-        return float(loss <= 0)
-    null = np.average(likelihood.loss(y, null_eta(likelihood, y, weight, offset)), weights=weight)
-    return float(1 - loss / null) if null > 0 else float(loss <= 0)
+    """Return `explained` for one target whose eta is known."""
+    y, eta = (np.ascontiguousarray(values, dtype=np.float64) for values in (y, eta))
+    rows, null_rows = (Rows(Design(len(y)), y, weight, given) for given in (eta, offset))
+    return explained(likelihood, rows, np.zeros((1, 1)), (y.min(), y.max()), null_rows=null_rows)

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from ._coefficients import CoefficientMap
-from ._input import Schema
+from ._input import Schema, Training
 from ._solvers import Penalty, Rows, Solution, Solver
 from ._solvers.solve import NotFiniteError
 from .exceptions import SeparationWarning
@@ -17,6 +17,15 @@ from .families._likelihood import Likelihood
 def _refuse_non_finite(rows: Rows, schema: Schema) -> int:
     schema.refuse_non_finite(rows.design.numbers)
     return 0
+
+
+def rows_of(data: Any, slots: np.ndarray | None) -> Any:
+    """Turn a `Training`, or Dask's `Partitions`, into rows over some slots of its design."""
+    if isinstance(data, Training):
+        return Rows(data.schema.design(data.table, slots), data.y, data.weight, data.table.offset)
+    from ._dask import PartitionedRows
+
+    return PartitionedRows.of(data, slots)
 
 
 class Task(NamedTuple):

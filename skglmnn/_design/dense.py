@@ -56,6 +56,13 @@ class DenseColumns:
         )
         return values if self.rows is None else values[self.rows]
 
+    def spaced_rows(self, count: int) -> np.ndarray:
+        """Return evenly spaced rows as a 2-D array; do not write to it."""
+        step = self.shape[0] // count
+        if isinstance(self.source, np.ndarray) and self.rows is None and self.picks is None:
+            return self.source[step // 2 :: step][:count]
+        return self.take(step // 2 + step * np.arange(count)).to_array()
+
     def to_array(self, start: int = 0, stop: int | None = None, dtype: Any = None) -> np.ndarray:
         """Return a range of rows as a 2-D array in either order; do not write to it."""
         rows: Any = slice(start, stop) if self.rows is None else self.rows[start:stop]

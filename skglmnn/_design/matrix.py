@@ -128,21 +128,24 @@ class Design:
         """View the matrix with `centre` taken from its dense columns."""
         return Design(self.n_rows, self.numbers, self.codes, self.level_counts, self.slots, centre)
 
+    def quantiles(self) -> np.ndarray:
+        """Return a low value, the median and a high value of each dense column, from a few rows."""
+        assert self.dense is not None
+        count = min(self.n_rows, 31 if self.n_dense <= 1000 else 7)
+        values = self.dense.spaced_rows(count).astype(np.float64)
+        values.sort(axis=0)
+        return values.take([count // 8, count // 2, count - 1 - count // 8], axis=0)
+
     def suggest_centre(self) -> np.ndarray | None:
-        """Return each dense column's median in a few rows, or None if all are near zero anyway.
+        """Return each dense column's rough median, or None if all are near zero anyway.
 
         Any value within a column's spread keeps products exact; solvers see to the true mean.
         """
         if self.dense is None:
             return None
-        count = min(self.n_rows, 31 if self.n_dense <= 1000 else 7)
-        rows = (2 * np.arange(count) + 1) * self.n_rows // (2 * count)
-        values = np.sort(self.dense.take(rows).to_array(dtype=np.float64), axis=0)
-        median, trim = values[count // 2], count // 8
+        low, median, high = self.quantiles()
         with np.errstate(invalid="ignore"):
-            if (np.abs(median) <= 2 * (values[-1 - trim] - values[trim])).mean() == 1:
-                return None
-        return np.ascontiguousarray(median)
+            return None if (np.abs(median) <= 2 * (high - low)).all() else median
 
     def shifts(self) -> np.ndarray:
         """Return what has been subtracted from each column."""

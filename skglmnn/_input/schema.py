@@ -190,7 +190,7 @@ class Schema:
         others = [factor.position for factor in self.factors] + [self.offset, self.exposure]
         return np.delete(np.arange(self.n_features), [j for j in others if j is not None])
 
-    def _read_numbers(self, source: Source, position: int) -> np.ndarray:
+    def _read_column(self, source: Source, position: int) -> np.ndarray:
         try:
             return source.column(position)
         except (TypeError, ValueError) as error:
@@ -202,7 +202,7 @@ class Schema:
         for role, position in (("offset", self.offset), ("exposure", self.exposure)):
             if position is None:
                 continue
-            values = self._read_numbers(source, position)
+            values = self._read_column(source, position)
             values = np.ascontiguousarray(values if rows is None else values[rows], np.float64)
             floor = 0 if role == "exposure" else -np.inf
             for value in (values.min(initial=1), values.max(initial=1)):
@@ -220,27 +220,33 @@ class Schema:
         """Return the factors' columns as `Source.coded` does."""
         return {factor.position: source.coded(factor.position) for factor in self.factors}
 
+    def read_numbers(self, source: Source, rows: np.ndarray | None, positions: np.ndarray) -> Table:
+        """Read the numeric columns at some positions, and the offset."""
+        numbers = None
+        if len(positions):
+            try:
+                numbers = source.numbers(None if len(positions) == self.n_features else positions)
+            except (TypeError, ValueError):
+                for position in positions:
+                    self._read_column(source, position)
+                raise
+        table = Table(source.n_rows, numbers, None, None)
+        table = table if rows is None else table.take(rows)
+        return table if self.is_plain else table._replace(offset=self._read_offset(source, rows))
+
     def read(
         self, source: Source, rows: np.ndarray | None = None, coded: dict[int, Any] | None = None
     ) -> Table:
         """Read some rows, or all. Unless the columns come `coded`, unseen levels get a warning."""
-        numbers = codes = None
-        if len(self.numeric):
-            try:
-                numbers = source.numbers(None if self.is_plain else self.numeric)
-            except (TypeError, ValueError):
-                for position in self.numeric:
-                    self._read_numbers(source, position)
-                raise
-        if self.factors:
-            codes = np.empty((len(self.factors), source.n_rows), dtype=np.int32)
-            for factor, out in zip(self.factors, codes, strict=True):
-                column = coded[factor.position] if coded else source.coded(factor.position)
-                if (unseen := factor.encode(column, out)) and not coded:
-                    self._warn_unseen(factor, unseen)
-        table = Table(source.n_rows, numbers, codes, None)
-        table = table if rows is None else table.take(rows)
-        return table if self.is_plain else table._replace(offset=self._read_offset(source, rows))
+        table = self.read_numbers(source, rows, self.numeric)
+        if not self.factors:
+            return table
+        codes = np.empty((len(self.factors), source.n_rows), dtype=np.int32)
+        for factor, out in zip(self.factors, codes, strict=True):
+            column = coded[factor.position] if coded else source.coded(factor.position)
+            if (unseen := factor.encode(column, out)) and not coded:
+                self._warn_unseen(factor, unseen)
+        return table._replace(codes=codes if rows is None else codes.take(rows, axis=1))
 
     def _warn_unseen(self, factor: Factor, labels: list[Any]) -> None:
         shown = ", ".join("missing" if label is None else repr(label) for label in labels[:5])

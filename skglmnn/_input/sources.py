@@ -250,6 +250,11 @@ def _refuse_shape(X: Any) -> None:
     raise ValueError(f"X must be a table of real numbers or labels, not of shape {X.shape}.")
 
 
+def is_dask(X: Any) -> bool:
+    """Tell a Dask collection without importing Dask."""
+    return type(X) is not np.ndarray and hasattr(type(X), "__dask_graph__")
+
+
 def open_source(X: Any) -> Source:
     """Wrap whatever the user passed as X."""
     if type(X) is not np.ndarray:
@@ -265,8 +270,11 @@ def open_source(X: Any) -> Source:
             if X.shape[0] > _FEW_ROWS and all(getattr(t, "fill_value", 1) == 0 for t in X.dtypes):
                 return SparseSource(X.sparse.to_coo(), X.columns.tolist())
             return PandasSource(X)
-        if nw.dependencies.is_dask_dataframe(X) or type(X).__module__.startswith("dask."):
-            raise TypeError("This method would gather a Dask collection on one machine.")
+        if is_dask(X):
+            raise TypeError(
+                "This would gather all rows of a Dask collection on one machine. "
+                "Pass X.compute() if they fit in memory, or a sample."
+            )
         if isinstance(X, nw.LazyFrame) or nw.dependencies.is_polars_lazyframe(X):
             raise TypeError("X is a lazy frame: pass X.collect().")
         values = X.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(X) else np.asarray(X)

@@ -8,11 +8,11 @@ import scipy.sparse as sp
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from .sources import Source, plain_label
+from .sources import Source, is_dask, plain_label
 
 
 def _as_array(values: Any, name: str, n_rows: int) -> np.ndarray:
-    if type(values).__module__.startswith("dask."):
+    if is_dask(values):
         raise TypeError(f"{name} is a Dask collection, so X must be one too.")
     values = values.toarray() if sp.issparse(values) else np.asarray(values)
     if values.ndim == 0 or len(values) != n_rows:

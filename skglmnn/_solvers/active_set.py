@@ -62,7 +62,7 @@ class ActiveSet:
     def wants_refresh(self, size: float, rate: float, target: float) -> bool:
         if self.problem.likelihood.is_quadratic and self.point.request == EXACT:
             return False
-        return refresh_pays(self._cost(), self.age + 1, size, rate, target)
+        return refresh_pays(self._cost(), self.age, size, rate, target)
 
     def _add(self, entering: np.ndarray) -> None:
         rows = np.concatenate([self.factor.members, entering])
@@ -169,7 +169,7 @@ class LazyActiveSet(ActiveSet):
     def wants_refresh(self, size: float, rate: float, target: float) -> bool:
         if self.problem.likelihood.is_quadratic and not self.penalty.ridge.any():
             return False
-        return refresh_pays(self._cost(), self.age + 1, size, rate, target)
+        return refresh_pays(self._cost(), self.age, size, rate, target)
 
     def _add(self, entering: np.ndarray) -> None:
         design, threads = self.problem.rows.design, self.problem.n_threads

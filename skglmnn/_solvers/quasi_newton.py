@@ -67,11 +67,17 @@ class Secants:
 def refresh_pays(cost: float, age: float, size: float, rate: float, target: float) -> bool:
     """Say whether fresh curvature at the next point would reach the target sooner.
 
-    `cost` and `age` are in sweeps; `size` and `target` are relative to the loss's scale.
+    `cost` and `age` are in sweeps, and the age of a sample's curvature is infinite. `size` and
+    `target` are relative to the loss's scale. `rate` is zero until two steps have been seen.
     """
-    if cost < 0.6:
+    if age == 0:
+        # The rate seen so far is that of older curvature; Newton's own is about the step's size.
+        rate = min(rate, 3 * size) if rate < 0.3 else rate
+        if rate == 0 or size * rate * rate < target:
+            return cost < 0.6 and size > 1e-2
+    if cost < 0.6 or (age == math.inf and cost < 2.5):
         return True
-    if age < cost / 4 or rate == 0:
+    if age + 1 < cost / 4 or rate == 0:
         return False
     stale = math.log(target / size) / math.log(rate) if rate < 0.9 else math.inf
     fresh = math.log2(max(1.0, math.log(target) / math.log(min(0.5, size * rate))))
@@ -120,7 +126,9 @@ class Newton:
             self.secants.add(old, new, self.penalty.ridge)
 
     def wants_refresh(self, size: float, rate: float, target: float) -> bool:
-        return refresh_pays(self.curvature.cost, self.age + 1, size, rate, target)
+        if self.curvature.problem.likelihood.is_quadratic and self.age < math.inf:
+            return False
+        return refresh_pays(self.curvature.cost, self.age, size, rate, target)
 
     def _base(self, gradient: np.ndarray) -> np.ndarray:
         return self.curvature.solve(gradient)

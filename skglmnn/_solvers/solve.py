@@ -162,6 +162,8 @@ class Solver:
         if not point.is_finite:
             return None
         model.start(point)
+        # Near enough to measure by, and it spares a pass.
+        self.null_loss = point.loss
         precision = 0.3 * math.sqrt(problem.size / sample.rows.n_rows)
         outcome = descend(sample, model, point, Stopping(precision, 10, point.loss))
         return (outcome.theta, model) if outcome.status == "converged" else None

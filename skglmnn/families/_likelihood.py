@@ -86,11 +86,15 @@ class Likelihood:
         unknown = family._extra is not None and getattr(family, family._extra) is None
         return cls(family, resolve_link(link, family), unknown)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The cached addresses mean nothing in another process.
+        return Likelihood, (self.family, self.link, self.estimates_extra)
+
     @property
     def is_multinomial(self) -> bool:
         return isinstance(self.family, Multinomial)
 
-    @property
+    @functools.cached_property
     def is_quadratic(self) -> bool:
         return type(self.family._equivalent()) is Gaussian and type(self.link) is Identity
 
@@ -111,7 +115,7 @@ class Likelihood:
         names = _compiled.field_names(type(self.family))
         return np.array([getattr(self.family, name) for name in names] or [0], dtype=np.float64)
 
-    @property
+    @functools.cached_property
     def terms_address(self) -> int:
         """The routine (n, k, y, eta, parameters, out); k is 1 except for multinomial."""
         if self.is_multinomial:
@@ -119,7 +123,7 @@ class Likelihood:
         family = type(self.family._equivalent())
         return _compiled.terms_routine(family, type(self.link), not self.is_deviance).address
 
-    @property
+    @functools.cached_property
     def mean_address(self) -> int:
         """The routine (n, k, eta, parameters, out); `out` must not be `eta`."""
         if self.is_multinomial:
