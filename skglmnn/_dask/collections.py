@@ -95,7 +95,7 @@ def partitions(X: Any, y: Any, sample_weight: Any) -> list[Any]:
 
 
 def _apply(function: Callable[[Any], Any], block: Any, shape: tuple[int, ...], dtype: Any) -> Any:
-    return np.asarray(function(block)) if block.shape[0] else np.empty((0, *shape), dtype)
+    return np.asarray(function(block), dtype) if block.shape[0] else np.empty((0, *shape), dtype)
 
 
 def map_partitions(
