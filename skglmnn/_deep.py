@@ -9,10 +9,11 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
-from ._base import BaseModel
+from ._base import BaseModel, lazy_on_dask
 from ._distributions import PredictiveMixin
 from ._inference import NetworkEffectsMixin
 from ._input import Schema, Table
+from ._input.sources import is_dask
 from ._network import targets
 from ._network.finishing import Result, run
 from ._network.fitting import Earlier, Fit
@@ -55,7 +56,7 @@ class DeepGLMNetwork(
         A factor on the weights of each class.
     numeric_encoding : {"auto", "bins", "standard", "none"}, default="auto"
         "bins" learns a piecewise-linear embedding of each column, "standard" scales it, and "none"
-        leaves it. "auto" bins up to 128 columns, unless they look like pixels.
+        leaves it. "auto" bins up to 512 dense columns, unless they look like pixels.
     linear_skip : "auto" or bool, default="auto"
         Add a ridge GLM from the inputs to eta, so that the layers learn what it misses. "auto"
         does so with bins and early stopping.
@@ -92,7 +93,7 @@ class DeepGLMNetwork(
         Whether "sgd" looks ahead.
     beta_1 : float, default=0.9
         The decay of the mean gradient in "adam".
-    beta_2 : float, default=0.95
+    beta_2 : float, default=0.99
         The decay of the mean squares in "adam", "rmsprop" and "adadelta".
     epsilon : float, default=1e-8
         Keeps those three from dividing by zero.
@@ -195,7 +196,7 @@ class DeepGLMNetwork(
         momentum: float = 0.9,
         nesterovs_momentum: bool = True,
         beta_1: float = 0.9,
-        beta_2: float = 0.95,
+        beta_2: float = 0.99,
         epsilon: float = 1e-8,
         max_iter: int | str = "auto",
         tol: float = 1e-4,
@@ -270,7 +271,7 @@ class DeepGLMNetwork(
 
         Parameters
         ----------
-        X : array, sparse matrix or data frame of shape (n_samples, n_features)
+        X : array, sparse matrix, data frame or Dask collection of shape (n_samples, n_features)
             The training rows.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
             Classes, quantities, or several of either; several classes at once are 0 or 1.
@@ -285,15 +286,14 @@ class DeepGLMNetwork(
             The fitted network.
         """
         check_parameters(self)
-        if (X_val is None) != (y_val is None):
-            raise ValueError("X_val and y_val must be given together.")
         continues = self.warm_start and self.__sklearn_is_fitted__()
+        earlier, given = self._earlier() if continues else None, (X_val, y_val, sample_weight_val)
+        if is_dask(X):
+            from ._network.streaming import fit_streamed
+
+            return self._adopt(*fit_streamed(self, X, y, sample_weight, given, earlier), continues)
         training, likelihood, classes = targets.read(self, X, y, sample_weight, continues)
-        validation = None
-        if X_val is not None:
-            validation = targets.read_validation(self, training, X_val, y_val, sample_weight_val)
-            likelihood.check_support(*validation.y_range)
-        earlier = self._earlier() if continues else None
+        validation = targets.read_validation(self, training, likelihood, *given)
         result = run(Fit(self, training, likelihood, validation=validation, earlier=earlier))
         return self._adopt(training.schema, classes, result, continues)
 
@@ -426,6 +426,18 @@ class DeepGLMNetwork(
     def _is_multilabel(self) -> bool:
         return isinstance(self.output_layer_, list)
 
+    def _eta_form(self) -> tuple[tuple[int, ...], Any]:
+        return (self.n_outputs_,) * (self.n_outputs_ > 1), np.float64
+
+    def _prediction_form(self) -> tuple[tuple[int, ...], Any]:
+        if "classes_" not in vars(self):
+            return self._eta_form()
+        return (self.n_outputs_,) * self._is_multilabel, self.classes_.dtype
+
+    def _probability_form(self) -> tuple[tuple[int, ...], Any]:
+        return self.classes_.shape, np.float64
+
+    @lazy_on_dask(_eta_form)
     def predict_link(self, X: Any) -> np.ndarray:
         """Return the linear predictor eta, with the offset and the log of the exposure.
 
@@ -462,6 +474,7 @@ class DeepGLMNetwork(
         eta = self.predict_link(X)
         return eta if self.link_.name in ("logit", "probit") else eta - self.link_.link(0.5)
 
+    @lazy_on_dask(_prediction_form)
     def predict(self, X: Any) -> np.ndarray:
         """Return the most probable class, or the mean of y.
 
@@ -484,6 +497,7 @@ class DeepGLMNetwork(
         return self.classes_.take(scores > 0 if scores.ndim == 1 else scores.argmax(axis=1))
 
     @available_if(targets.classifies)
+    @lazy_on_dask(_probability_form)
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probability of each class, or of each label.
 
@@ -500,6 +514,7 @@ class DeepGLMNetwork(
         return self._serve(self._read(X), "probability")
 
     @available_if(targets.classifies)
+    @lazy_on_dask(_probability_form)
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the log of `predict_proba`, which stays exact far in the tails.
 
@@ -534,6 +549,14 @@ class DeepGLMNetwork(
         float
             The score; for several quantities, the mean of theirs.
         """
+        if is_dask(X):
+            from ._dask import accuracy
+            from ._network.streaming import score_streamed
+
+            self._check_columns(X)
+            return (accuracy if "classes_" in vars(self) else score_streamed)(
+                self, X, y, sample_weight
+            )
         if "classes_" in vars(self):
             return float(accuracy_score(y, self.predict(X), sample_weight=sample_weight))
         rows = self._read_labelled(X, y, sample_weight, multi_output=True)
@@ -552,6 +575,7 @@ class DeepGLMNetwork(
             choose_layers(self._network.shape, self.transform_layer)
         )
 
+    @lazy_on_dask(lambda self: ((self._n_features_out,), np.float64))
     def transform(self, X: Any) -> Any:
         """Return the learned features: a hidden layer of every network, then the skip's eta.
 

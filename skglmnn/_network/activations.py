@@ -54,21 +54,19 @@ class Activation(NamedTuple):
     function: Callable[..., Any] | None
     #: The standard deviation that a unit's input starts with, if its own inputs have size one.
     gain: float
-    #: Whether the values are free of any scale of their own, such as that of a probability.
-    is_unbounded: bool = False
 
 
 ACTIVATIONS = {
-    "identity": Activation(Identity.inverse, 1.0, True),
+    "identity": Activation(Identity.inverse, 1.0),
     "logistic": Activation(Logit.inverse, 2.0),
     "sigmoid": Activation(Logit.inverse, 2.0),
     "probit": Activation(Probit.inverse, 1.25),
     "softmax": Activation(None, 2.0),
     "exp": Activation(Log.inverse, 0.25),
-    "relu": Activation(_relu, 2**0.5, True),
-    "leaky_relu": Activation(_leaky_relu, 2**0.5, True),
-    "softplus": Activation(_softplus, 2**0.5, True),
-    "silu": Activation(_silu, 2**0.5, True),
+    "relu": Activation(_relu, 2**0.5),
+    "leaky_relu": Activation(_leaky_relu, 2**0.5),
+    "softplus": Activation(_softplus, 2**0.5),
+    "silu": Activation(_silu, 2**0.5),
     "tanh": Activation(_tanh, 1.0),
     "sign": Activation(_sign, 1.0),
 }

@@ -14,7 +14,7 @@ from .forward import LAYER, look_up_routine, product_routine
 #: The most weights that all members together may have; training takes about 40 bytes for each.
 MAX_WEIGHTS = 300_000_000
 _LINE = 16
-X = {"emb_init": 0.35, "fac_init": 0.1, "bias": 0.0, "gain": 1.0, "out": 0.0, "edrop": 0.0}
+X = {"emb_init": 0.3, "fac_init": 0.1, "bias": 0.0, "gain": 1.0, "out": 0.0, "edrop": 0.0}
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
@@ -71,6 +71,15 @@ class Architecture:
     def is_glm(self) -> bool:
         """Whether the inputs lead straight to the outputs."""
         return len(self.widths) == 1
+
+    @property
+    def has_free_scale(self) -> bool:
+        """Whether the last hidden units could be scaled by scaling their weights."""
+        return bool(self.hidden) and self.hidden_activations[-1] in (
+            "relu",
+            "leaky_relu",
+            "identity",
+        )
 
     def check_size(self, n_members: int) -> None:
         """Refuse, before any of it is allocated, a network that no ordinary machine could train."""

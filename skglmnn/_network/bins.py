@@ -16,7 +16,7 @@ from .._numba.pointers import call, shift
 from .activations import Floats
 from .forward import Longs
 
-X = {"ramp": 0.48, "rank": 0.5}
+X = {"ramp": 0.38, "rank": 0.5}
 # The rows of a column's profile: the rise of the trend into each knot, each weight's part in the
 # first knot, and the height of each step
 RISE, FIRST, STEP = range(3)

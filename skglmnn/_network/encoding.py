@@ -15,8 +15,10 @@ from .._numba.pointers import pointer, shift
 from .._numba.threads import checkpoint, parallel_map
 from .bins import choose_knots, knot_profile
 
-#: With more numeric columns, "auto" does not bin them, and a sparse matrix stays sparse.
-MAX_BINNED = 128
+#: With more numeric columns, "auto" does not bin them.
+MAX_BINNED = 512
+#: A sparse matrix with at most this many columns is treated as the dense one would be.
+MAX_DENSIFIED = 128
 _CHUNK_CELLS = 2**17
 _SAMPLE_ROWS = 30_000
 # The rows of `Encoder.rules`
@@ -127,9 +129,18 @@ def _summarise(table: Table, weight: Any, n_threads: int) -> tuple[np.ndarray, .
     return *moments, np.where(seen > 0, low, 0), np.where(seen > 0, high, 0), gaps > 0
 
 
-def _are_pixels(low: np.ndarray, high: np.ndarray) -> bool:
-    """Say whether many columns share one range, as the pixels of images do."""
-    return len(low) >= 32 and np.mean((low == low.min()) & (high == high.max())) >= 0.5
+def _are_pixels(table: Table, low: np.ndarray, high: np.ndarray) -> bool:
+    """Say whether many columns share one range or resemble their neighbours, as in an image."""
+    if len(low) < 32:
+        return False
+    if np.mean((low == low.min()) & (high == high.max())) >= 0.5:
+        return True
+    rows = np.arange(0, table.n_rows, 1 + table.n_rows // 500)
+    sample = dense_block(table.take(rows).numbers, slice(0, len(rows)))
+    with np.errstate(all="ignore"):
+        sample = (sample - sample.mean(axis=0)) / sample.std(axis=0)
+        likeness = np.mean(sample[:, 1:] * sample[:, :-1], axis=0)
+    return len(low) > 128 and np.mean(likeness > 0.5) >= 0.5
 
 
 @dataclasses.dataclass
@@ -175,12 +186,12 @@ class Encoder:
         p = len(schema.numeric)
         self = cls.identity(p)
         self.n_factors, self.is_sparse = len(schema.factors), sp.issparse(table.numbers)
-        self.is_sparse &= p > MAX_BINNED
+        self.is_sparse &= p > MAX_DENSIFIED
         sizes = [len(factor.levels) + 1 for factor in schema.factors]
         if self.is_sparse:
             if kind == "bins":
                 raise ValueError(
-                    f"numeric_encoding='bins' takes at most {MAX_BINNED} sparse columns, "
+                    f"numeric_encoding='bins' takes at most {MAX_DENSIFIED} sparse columns, "
                     f"but X has {p:,}."
                 )
             self.kind = "none" if kind == "none" else "standard"
@@ -191,7 +202,7 @@ class Encoder:
             if np.isinf(low).any() or np.isinf(high).any():
                 schema.refuse_non_finite(table.numbers, allow_nan=True)
             if kind == "auto":
-                kind = "standard" if p > MAX_BINNED or _are_pixels(low, high) else "bins"
+                kind = "standard" if p > MAX_BINNED or _are_pixels(table, low, high) else "bins"
             self.kind, self.flagged, self.rules[FILL] = kind, np.flatnonzero(gaps), mean
             if kind != "none":
                 varies = (high > low) & (deviation > 0)

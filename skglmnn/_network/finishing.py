@@ -1,7 +1,8 @@
 """Finishing a fit: blend the trained members, fit the output layer, and estimate the spread."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,8 @@ from ..families._likelihood import Likelihood
 from . import output
 from .fitting import Fit
 from .objective import Examples
-from .output import Predicted
 from .recipe import Recipe
-from .serving import Network, Server, choose_layers
+from .serving import Network, choose_layers
 from .skip import choose_share
 from .training import History, Trainee, on_threads, train
 
@@ -121,9 +121,9 @@ def _refit(
 
 def finish(
     fit: Fit, trainees: list[Trainee], history: History,
-    all_rows: Callable[[Server], Iterable[Predicted]] | None = None,
+    all_rows: Callable[..., list[Any]] | None = None,
 ) -> Result:  # fmt: skip
-    """Fit the output layer. Where the rows at hand are a sample, `all_rows` predicts them all."""
+    """Fit the output layer. Where the rows at hand are a sample, `all_rows` has the totals."""
     members, (_, y, weight, _) = [trainee.member for trainee in trainees], fit.examples
     progress = {**fit.progress, "age": members[0].age}
     progress["epochs"] += len(history.losses)
@@ -143,14 +143,23 @@ def finish(
     server = network.eta_server(coef, np.float64 if fit.shape.is_glm else np.float32)
     eta = server.eta(fit.schema, fit.table, fit.n_threads)
     if features is not None or all_rows:
-        predicted = (lambda: all_rows(server)) if all_rows else lambda: [(y, eta, weight)]
-        change = output.match_totals(fixed, predicted)
+        sums_after = functools.partial(output.total_sums, fixed, (y, eta, weight))
+        if all_rows:
+            sums_after = functools.partial(all_rows, network, coef, fixed)
+        change = output.match_totals(fixed, sums_after)
         coef[0], eta = coef[0] + change, eta + change
+
+    if features is not None and fit.is_classes and fit.shape.has_free_scale:
+        rows = slice(None, None, 1 + len(y) // 100_000)
+        sample = y[rows], eta[rows], None if weight is None else weight[rows]
+        network.feature_scales = output.feature_scales(network, fixed, sample, fit.n_distinct)
+        coef[1 : 1 + len(network.feature_scales)] /= network.feature_scales[:, None]
 
     inflation, has_spread = 1.0, likelihood.family.has_dispersion or likelihood.estimates_extra
     if held_out is None and has_spread and not fit.is_incremental:
         used = np.count_nonzero(coef[:, 0]) if features is None else output.leverage(features)
-        inflation = fit.n_rows / max(fit.n_rows - used, 1)
+        # As if each row were left out: new rows also meet the error in what was learned.
+        inflation = (fit.n_rows / max(fit.n_rows - used, 1)) ** (1 if features is None else 2)
         likelihood = output.estimate_extra(likelihood, (y, eta, weight), inflation)
     factor = inflation * fit.mean_weight
     dispersion = output.pearson_dispersion(likelihood, held_out or (y, eta, weight), factor)

@@ -10,7 +10,7 @@ from .._input import Training
 from ..families._likelihood import Likelihood
 from . import recipe as choices
 from .encoding import Encoder
-from .folds import MOST_ROWS_MERGED, InMemory, hold_out, merge_rows, place_rows
+from .folds import MOST_ROWS_MERGED, Course, hold_out, merge_rows, place_rows
 from .member import Lesson, Member
 from .objective import Examples, Objective
 from .recipe import Recipe, is_auto
@@ -71,16 +71,18 @@ class Fit:
     ) -> None:  # fmt: skip
         self.estimator, self.earlier, self.is_incremental = estimator, earlier, is_incremental
         self.n_threads, self.schema, groups = estimator._threads, training.schema, None
-        n_given = training.table.n_rows
+        self.n_given = n_given = training.table.n_rows
         total_weight = n_given if training.weight is None else training.weight.sum()
-        if (n_rows or n_given) <= MOST_ROWS_MERGED and estimator.shuffle and not is_incremental:
+        if n_given <= MOST_ROWS_MERGED and estimator.shuffle and not (is_incremental or n_rows):
             training, groups = merge_rows(training)
         self.table, self.n_rows = training.table, n_rows or n_given
         self.mean_weight = total_weight / n_given
         self.weight_unit = total_weight / self.table.n_rows
         classes = training.classes if likelihood.is_multinomial else None
         k = training.y[0].size if classes is None else len(classes)
-        self._choose_shape(training, k, self.n_rows if groups is None else len(groups))
+        self.n_distinct = self.n_rows if groups is None else len(groups)
+        self.is_classes = likelihood.family.name in ("binomial", "multinomial")
+        self._choose_shape(training, k, self.n_distinct)
         self.examples = self.encode(training)
         self.validation = None if validation is None else self.encode(validation)
         if earlier is None:
@@ -92,7 +94,7 @@ class Fit:
             self.objective = Objective(likelihood, **self.progress["units"])
         self._spare_held: list[np.ndarray] = []
         #: For each member a mask of its held-out rows; empty if none are held out.
-        self.held = self._hold_out(training.classes is not None, groups)
+        self.held = self._hold_out(groups)
         #: The coefficients of the GLM on which each member builds, if any.
         self.bases: list[Any] = [None] * self.n_members
         #: A GLM to blend with the members instead.
@@ -120,7 +122,7 @@ class Fit:
         """Turn rows into examples."""
         return Examples.of(self.encoder, rows, self.weight_unit, self.n_threads)
 
-    def _hold_out(self, is_classes: bool, groups: Any) -> list[np.ndarray]:
+    def _hold_out(self, groups: Any) -> list[np.ndarray]:
         estimator, wanted = self.estimator, self.estimator.early_stopping
         if is_auto(wanted):
             wanted = self.validation is not None or not (
@@ -129,10 +131,12 @@ class Fit:
         self.stops_early = bool(wanted) and self.validation is not None
         if not wanted or self.validation is not None or self.is_incremental:
             return []
-        places = place_rows(self.examples.y, is_classes, groups, self.progress["seed"])
+        places = place_rows(self.examples.y, self.is_classes, groups, self.progress["seed"])
         if len(np.unique(places[np.isfinite(places)][:5000])) < choices.FEWEST_TO_VALIDATE:
             return []
         self.stops_early, fraction = True, estimator.validation_fraction
+        # The fraction is of all rows, as far as a sample of them can spare.
+        fraction = min(fraction * self.n_rows / self.n_given, max(fraction, 0.25))
         if len(places) <= MOST_ROWS_MERGED:
             # On few rows, the skip's penalty is chosen by a whole cross-validation.
             numbers = range(self.n_members, min(round(1 / fraction), 10))
@@ -166,7 +170,7 @@ class Fit:
         else:
             self.bases = [skip.fit(None)] * self.n_members
 
-    def courses(self) -> list[InMemory]:
+    def courses(self) -> list[Course]:
         """Return each member's course through the rows at hand."""
         courses, objective, encoder = [], self.objective, self.encoder
         null_loss = objective.null_loss(self.examples)
@@ -174,7 +178,7 @@ class Fit:
             if member == 0 or skip is not self.bases[0]:
                 base = objective.base(self.examples, encoder, skip)
             held = self.held[member] if self.held else None
-            courses.append(course := InMemory(self.examples, base, null_loss, held))
+            courses.append(course := Course(self.examples, base, null_loss, held))
             if (other := self.validation) is not None:
                 course.validation = Lesson.of(other, objective.base(other, encoder, skip))
         return courses

@@ -1,13 +1,12 @@
 """Which rows each member trains on, and which it holds out."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._input import Training
-from .encoding import MAX_BINNED, dense_block
+from .encoding import MAX_DENSIFIED, dense_block
 from .member import Lesson
 from .objective import Examples
 
@@ -27,7 +26,7 @@ def _sortable(values: np.ndarray) -> list[bytes]:
 def merge_rows(training: Training) -> tuple[Training, np.ndarray]:
     """Sort the rows and merge equal ones. Also number the groups of rows that share their X."""
     table, numbers, n = training.table, training.table.numbers, training.table.n_rows
-    is_wide = sp.issparse(numbers) and numbers.shape[1] > MAX_BINNED
+    is_wide = sp.issparse(numbers) and numbers.shape[1] > MAX_DENSIFIED
     parts = [dense_block(None if is_wide else numbers, slice(0, n))]
     parts += [] if table.codes is None else [table.codes.T]
     parts += [] if table.offset is None else [table.offset]
@@ -72,8 +71,8 @@ def hold_out(places: np.ndarray, fraction: float, member: int) -> np.ndarray:
     return held
 
 
-class InMemory:
-    """A course of rows that are all at hand."""
+class Course:
+    """One member's rows. `n_rows` counts those of an epoch, at hand or not."""
 
     def __init__(
         self, examples: Examples, base: np.ndarray, null_loss: float, held: np.ndarray | None
@@ -82,7 +81,3 @@ class InMemory:
         self.lesson = Lesson.of(examples, base, rows if held is None else rows[~held])
         self.validation = None if held is None else Lesson.of(examples, base, rows[held])
         self.n_rows = len(self.lesson.rows)
-
-    def lessons(self, rng: np.random.Generator | None) -> Iterator[Lesson]:
-        lesson = self.lesson
-        yield lesson if rng is None else lesson._replace(rows=rng.permutation(lesson.rows))

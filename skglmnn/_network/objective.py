@@ -38,6 +38,14 @@ class Examples(NamedTuple):
         return Rows(design, np.ascontiguousarray(self.y[:, target]), self.weight, self.offset)
 
 
+def solvable(rows: Rows, likelihood: Likelihood) -> Rows:
+    """Move a y that is all at one end of its range, as a rare label may be, a little inside."""
+    low, high, _ = likelihood.family.support
+    if likelihood.is_multinomial or not (rows.y.max() <= low or rows.y.min() >= high):
+        return rows
+    return rows.smoothed(0.2 / rows.n_rows, min(low + 1, (low + high) / 2))
+
+
 class Objective(NamedTuple):
     """eta is `null` plus `scale` times the last layer, and `unit` multiplies each output's loss."""
 
@@ -59,30 +67,23 @@ class Objective(NamedTuple):
             return cls(likelihood, np.log(counts / counts.sum()), np.ones(k), np.ones(k))
         mean = np.average(y, axis=0, weights=weight)
         variance = np.average((y - mean) ** 2, axis=0, weights=weight)
-        low, high, _ = likelihood.family.support
         nulls, ceiling = np.empty(k), np.inf
         if likelihood.estimates_extra:
             extra, ceiling = likelihood.extra_range(mean.mean(), variance.mean() or 1.0)
             likelihood = likelihood.with_extra(extra)
         for j in range(n_targets):
-            margin = 0.1 / len(y)
-            inside = low + margin if mean[j] <= low else high - margin if mean[j] >= high else None
-            if inside is not None:
-                nulls[j] = likelihood.link.link(inside)
-                continue
+            rows = solvable(examples.rows(Design(len(y)), j), likelihood)
             if examples.offset is None and not likelihood.estimates_extra:
-                nulls[j] = _link_of_mean(likelihood, mean[j])
-                continue
-            null = solve(
-                examples.rows(Design(len(y)), j), likelihood, Penalty(np.zeros(1)), tol=1e-4
-            )
-            nulls[j], likelihood = null.coef[0, 0], null.likelihood
+                nulls[j] = _link_of_mean(likelihood, np.average(rows.y, weights=weight))
+            else:
+                null = solve(rows, likelihood, Penalty(np.zeros(1)), tol=1e-4)
+                nulls[j], likelihood = null.coef[0, 0], null.likelihood
         eta = nulls + (0 if examples.offset is None else examples.offset[:, None])
         scale = np.ones(k)
         if likelihood.link.name not in _UNITLESS_LINKS:
             slopes = [likelihood.link.inverse(float(x))[1] for x in np.atleast_2d(eta).mean(axis=0)]
             scale = np.sqrt(np.where(variance > 0, variance, 1)) / np.abs(slopes)
-            if low > -np.inf or likelihood.link.name != "identity":
+            if likelihood.family.support.low > -np.inf or likelihood.link.name != "identity":
                 # The edge of the link's domain is then a few units away.
                 scale = np.minimum(scale, np.where(nulls != 0, np.abs(nulls) / 2, np.inf))
         if isinstance(likelihood.family, Binomial | Multinomial):

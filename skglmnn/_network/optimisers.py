@@ -20,7 +20,7 @@ SEGMENT = np.dtype(
             "l2", "l1", "elimination",
             # Like l2 and l1, but in step with the size of each weight's own gradient
             "decay", "shrink",
-            "pace", "momentum", "memory", "epsilon",
+            "momentum", "memory", "epsilon",
         )
     ]
 )  # fmt: skip
@@ -91,7 +91,7 @@ def step_routine(name: str, eliminates: bool) -> Routine:
         momentum, memory, epsilon = segment.momentum, segment.memory, segment.epsilon
         first = np.float32(1.0 / (1.0 - math.pow(momentum, float(step_number))))
         second = np.float32(1.0 / (1.0 - math.pow(memory, float(step_number))))
-        pace, due = np.float32(rate) * segment.pace, np.float32(waited)
+        pace, due = np.float32(rate), np.float32(waited)
         l2, l1, elimination = due * segment.l2, due * segment.l1, due * segment.elimination
         kept, shrink = _ONE / (_ONE + pace * due * segment.decay), due * segment.shrink
         for i in range(n):

@@ -1,6 +1,6 @@
 """The output layer: a GLM on the members' features, its totals, and its dispersion."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ from .._design import DenseColumns, Design
 from .._glm import GLMClassifier, GLMRegressor
 from .._input import Schema
 from .._solvers import Penalty, Rows, solve
+from ..families._compiled import GRADIENT
 from ..families._likelihood import Likelihood
-from .objective import Examples, Objective
+from .objective import Examples, Objective, solvable
 from .recipe import X
 from .serving import Network
 
@@ -43,6 +44,26 @@ def blend(network: Network, objective: Objective, skip_share: float | None = Non
     return np.vstack(rows)
 
 
+def feature_scales(
+    network: Network, likelihood: Likelihood, predicted: Predicted, n_rows: int
+) -> Any:
+    """Return factors on the units, under which a unit normal prior agrees with the network.
+
+    The units were learned on the training rows, so a classifier on them would be overconfident.
+    Each is scaled by its outgoing weights, and all together so that the pull of the rows towards
+    a larger eta is balanced by the default penalty of `LogisticRegression`.
+    """
+    y, eta, weight = predicted
+    outgoing = np.vstack([member["coefs"][-1] for member in network.members]).astype(np.float64)
+    outgoing -= outgoing.mean(axis=1, keepdims=True) * likelihood.is_multinomial
+    sizes = np.linalg.norm(outgoing, axis=1) / len(network.members)
+    gradient = likelihood.terms(y, eta)[GRADIENT].reshape(eta.shape)
+    pull = -n_rows * np.average((gradient * (eta - eta.mean(axis=0))).sum(axis=1), weights=weight)
+    if not (sizes.any() and np.isfinite(pull)):
+        return np.ones(len(sizes))
+    return np.maximum(sizes, sizes.mean() / 10) * np.sqrt(len(sizes) / max(pull, 0.1))
+
+
 def _solve_targets(
     likelihood: Likelihood, examples: Examples, design: Design, start: np.ndarray,
     penalty: Callable[[int, np.ndarray], Penalty], **options: Any,
@@ -51,7 +72,8 @@ def _solve_targets(
     return np.hstack(
         [
             solve(
-                examples.rows(design, target), likelihood, penalty(target, own), own.shape[1],
+                solvable(examples.rows(design, target), likelihood), likelihood,
+ penalty(target, own), own.shape[1],
                 start=own, **options,
             ).coef
             for target, own in enumerate(map(np.copy, np.hsplit(start, examples.y.shape[1])))
@@ -97,35 +119,38 @@ def fit_glm(
     )
 
 
-def match_totals(likelihood: Likelihood, predicted: Callable[[], Iterable[Predicted]]) -> Any:
+def total_sums(likelihood: Likelihood, predicted: Predicted, change: Any) -> list[Any]:
+    """Return the observed and predicted totals after a change of eta, and the latter's slope."""
+    (y, eta, weight), link = predicted, likelihood.link
+    weight, mean = np.ones(len(y)) if weight is None else weight, likelihood.mean(eta + change)
+    expected = np.einsum("i,ij", weight, mean)
+    if likelihood.is_multinomial:
+        observed = np.bincount(y[:, 0].astype(np.intp), weight, minlength=eta.shape[1])
+        return [observed, expected, np.diag(expected) - (mean * weight[:, None]).T @ mean]
+    slopes = mean - mean**2 if link.name == "logit" else link.inverse(eta + change)[1]
+    slope = np.einsum("i,ij", weight, np.broadcast_to(slopes, mean.shape))
+    return [np.einsum("i,ij", weight, y), expected, slope]
+
+
+def match_totals(likelihood: Likelihood, sums_after: Callable[[Any], list[Any]]) -> Any:
     """Return the change of the intercept after which predicted totals are the observed ones."""
-    link, change = likelihood.link, 0.0
-    if link.name != "log" and (likelihood.family._equivalent().name, link.name) not in _CANONICAL:
+    link, change = likelihood.link.name, 0.0
+    if link != "log" and (likelihood.family._equivalent().name, link) not in _CANONICAL:
         return change
     for _ in range(20):
-        observed = expected = slope = 0.0
-        for y, eta, weight in predicted():
-            weight = np.ones(len(y)) if weight is None else weight
-            mean = likelihood.mean(eta + change)
-            expected += (totals := np.einsum("i,ij", weight, mean))
-            if likelihood.is_multinomial:
-                observed += np.bincount(y[:, 0].astype(np.intp), weight, minlength=eta.shape[1])
-                slope += np.diag(totals) - np.einsum("ij,ik", mean * weight[:, None], mean)
-                continue
-            observed += np.einsum("i,ij", weight, y)
-            if link.name != "log":
-                slopes = link.inverse(eta + change)[1] if link.name != "logit" else mean - mean**2
-                slope += np.einsum("i,ij", weight, np.broadcast_to(slopes, mean.shape))
         with np.errstate(all="ignore"):
-            if link.name == "log":
-                return np.nan_to_num(np.log(observed / expected), posinf=0, neginf=0)
+            observed, expected, slope = sums_after(change)
             if likelihood.is_multinomial:
                 step = np.linalg.lstsq(slope, observed - expected, rcond=1e-9)[0]
             else:
-                step = np.nan_to_num((observed - expected) / slope, posinf=0, neginf=0)
-        change = change + (step.clip(-1, 1) if link.name == "logit" else step)
+                step = (
+                    np.log(observed / expected) if link == "log" else (observed - expected) / slope
+                )
+        step = np.nan_to_num(step, posinf=0, neginf=0)
+        change = change + (step.clip(-1, 1) if link == "logit" else step)
         # The error after a Newton step is about the square of that before.
-        if link.name == "identity" or np.all(np.abs(observed - expected) < 1e-4 * np.abs(observed)):
+        is_close = np.all(np.abs(observed - expected) < 1e-4 * np.abs(observed))
+        if is_close or link in ("identity", "log") or not step.any():
             break
     return change
 
@@ -170,7 +195,7 @@ def leverage(features: np.ndarray) -> float:
     sample /= np.maximum(np.sqrt(np.einsum("ij,ij->j", sample, sample)), 1e-300)
     small = sample if len(sample) > sample.shape[1] else sample.T
     spectrum = np.linalg.eigvalsh(small.T @ small).clip(0)
-    return 1 + np.sum(spectrum / (spectrum + 1e-6))
+    return 1 + np.sum(spectrum / (spectrum + X.get("leps", 1e-2)))
 
 
 def build_output_layer(

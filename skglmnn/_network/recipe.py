@@ -14,8 +14,8 @@ from .encoding import Encoder
 
 X: dict[str, Any] = dict(
     E=8,
-    nb=64,
-    hidden=(64, 32),
+    nb=96,
+    hidden=(64, 64, 32),
     M=4,
     lr=0.008,
     avg=7,
@@ -24,7 +24,7 @@ X: dict[str, Any] = dict(
     T=1000,
     pat=1.5,
     pat0=200,
-    cap=6000,
+    cap=9000,
     bsf=0.6,
     spow=0.25,
     wsteps=50,
@@ -33,11 +33,11 @@ X: dict[str, Any] = dict(
     bins_decay=2.2,
     levels_decay=2,
     inner_decay=1,
-    last_decay=2,
+    last_decay=1.5,
     numbers_decay=2,
     levels_shrink=0.3,
     bins_shrink=0.25,
-    inner_shrink=0.05,
+    inner_shrink=0.1,
     bins_pace=0.8,
     levels_pace=1.2,
     last_pace=1.4,
@@ -120,15 +120,18 @@ def _is_wide(encoder: Encoder) -> bool:
 def choose_architecture(network: Any, encoder: Encoder, k: int) -> Architecture:
     """Settle the layers."""
     if is_auto(network.hidden_layer_sizes):
-        hidden = [64] if encoder.is_sparse else [256] if _is_wide(encoder) else list(X["hidden"])
+        hidden = (
+            [64] if encoder.is_sparse else [256, 64] if _is_wide(encoder) else list(X["hidden"])
+        )
         hidden[-1] = max(hidden[-1], min(2 * k, 256))
         if isinstance(network.activation, list | tuple | np.ndarray):
             hidden = (hidden[:1] * len(network.activation) + hidden[-1:])[1:]
     else:
         hidden = _hidden_sizes(network.hidden_layer_sizes)
     embeds = encoder.kind == "bins" and bool(encoder.slot_starts[-1])
+    embedding = X["E"] if len(encoder.slot_starts) <= X.get("Ecut", 64) else 4
     activations = layer_activations(network.activation, len(hidden))
-    return Architecture(encoder, hidden, activations, k, X["E"] * embeds)
+    return Architecture(encoder, hidden, activations, k, embedding * embeds)
 
 
 def count_members(network: Any, shape: Architecture, n_rows: int) -> int:
@@ -193,7 +196,7 @@ class Recipe:
             is_auto(network.alpha) and solver in ("adam", "rmsprop") and not network.l1_ratio
         )
         alpha = _or(network.alpha, 0.0 if restrains or shape.is_glm else 0.1 / max(n_rows, 1000))
-        restrains &= not shape.is_glm
+        restrains &= not (shape.is_glm or encoder.is_sparse)
         nesterov = solver == "sgd" and network.nesterovs_momentum
         n_table_rows = encoder.n_levels + encoder.n_numbers * encoder.is_sparse
         return cls(
@@ -214,13 +217,13 @@ class Recipe:
         return X["avg"] if self.schedule == "averaged" and self.solver != "lbfgs" else 0
 
     def constants(self, part: str) -> dict[str, float]:
-        """Return the penalties and the pace of one part of the weights."""
+        """Return the penalties of one part of the weights."""
         if part == "biases":
-            return {"pace": X.get("biases_pace", 1)}
+            return {}
         return {
             "l2": self.l2, "l1": self.l1, "elimination": self.elimination,
             "decay": self.restraint * X.get(part + "_decay", 0),
-            "shrink": self.restraint * X.get(part + "_shrink", 0), "pace": X.get(part + "_pace", 1),
+            "shrink": self.restraint * X.get(part + "_shrink", 0),
         }  # fmt: skip
 
     def fading(self, step: float) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from .._design import Design
 from .._solvers import Penalty, Rows, Solver
 from ..families._likelihood import Likelihood
-from .objective import Examples, Objective
+from .objective import Examples, Objective, solvable
 from .recipe import X
 
 # Penalties, as numbers of rows that the prior is worth
@@ -41,7 +41,7 @@ class _Ridge:
         self.coefs: list[np.ndarray] = []
 
     def _solver(self, kept: np.ndarray | None, **options: Any) -> Solver:
-        rows = self.rows if kept is None else self.rows.take(kept)
+        rows = solvable(self.rows if kept is None else self.rows.take(kept), self.likelihood)
         return Solver(rows, self.likelihood, self.k, tol=1e-3, max_iter=30, **options)
 
     def _penalty(self, prior_rows: float) -> Penalty:

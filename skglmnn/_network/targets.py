@@ -1,12 +1,14 @@
 """What the `family` parameter makes of y: classes, labels, or one or more quantities."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from .._input import Training, open_source, read_training
 from .._input.targets import find_classes
+from .._input.training import refuse_one_class
 from ..families import Binomial, Multinomial
 from ..families._likelihood import FAMILIES, Likelihood
 from .recipe import is_auto
@@ -61,22 +63,32 @@ def resolve(network: Any, n_classes: int | None) -> Likelihood:
     return likelihood
 
 
-def refuse_quantity(network: Any, y: np.ndarray) -> None:
-    """Refuse to take numbers for classes, if they look like a quantity."""
-    if y.dtype.kind == "O" and not isinstance(y.flat[0] if y.size else "", str):
-        y = np.array(y.tolist())
-    if y.dtype.kind not in "iuf" or y.size == 0 or not np.isfinite(y).all():
-        return
-    if y.dtype.kind == "f" and (y != np.floor(y)).any():
-        cause = "Unknown label type: y is continuous"
-    elif is_auto(network.family) and len(find_classes(y.ravel())[0]) > _MOST_NUMERIC_CLASSES:
-        cause = f"y holds over {_MOST_NUMERIC_CLASSES} different numbers"
-    else:
-        return
-    raise ValueError(
+def _quantity_error(network: Any, cause: str) -> ValueError:
+    return ValueError(
         f"{cause}, but family={network.family!r} predicts classes. For a quantity, set "
         'family="gaussian" or another; for many classes, family="multinomial".'
     )
+
+
+@contextlib.contextmanager
+def naming_quantities(network: Any) -> Iterator[None]:
+    """Add the remedy to scikit-learn's refusal of a continuous y as classes."""
+    try:
+        yield
+    except ValueError as error:
+        if str(error).startswith("Unknown label type: continuous"):
+            raise _quantity_error(network, "Unknown label type: y is continuous") from None
+        raise
+
+
+def refuse_quantity(network: Any, classes: np.ndarray) -> None:
+    """Refuse to guess that many different numbers are classes."""
+    if (
+        is_auto(network.family)
+        and classes.dtype.kind in "iuf"
+        and len(classes) > _MOST_NUMERIC_CLASSES
+    ):
+        raise _quantity_error(network, f"y holds {len(classes):,} different numbers")
 
 
 def as_columns(rows: Training, n_targets: int) -> np.ndarray:
@@ -87,20 +99,20 @@ def as_columns(rows: Training, n_targets: int) -> np.ndarray:
     return y
 
 
-def _known_classes(network: Any, y: Any, continues: bool, is_incremental: bool, given: Any) -> Any:
-    given = None if given is None else find_classes(np.asarray(given).ravel())[0]
-    if continues and given is not None and not np.array_equal(given, network.classes_):
-        raise ValueError(
-            f"classes={given} is not the same as in the first call: {network.classes_}."
-        )
-    if is_incremental and not continues and given is None and np.asarray(y).ndim == 1:
-        raise ValueError("classes must be passed on the first call to partial_fit.")
-    if given is not None and len(given) < 2:
-        raise ValueError("classes holds only one class; at least two are needed.")
-    return network.classes_ if continues else given
+def known_of(network: Any, X: Any, continues: bool) -> dict[str, Any]:
+    """Return the options for reading rows; those that continue a fit, as the first were read."""
+    known: dict[str, Any] = {"classify": classifies(network), "multi_output": True}
+    if continues:
+        network._check_columns(X)
+        known.update(schema=network._schema, classes=getattr(network, "classes_", None))
+        if known["classify"] == (known["classes"] is None):
+            raise ValueError("family has changed since the network was fitted.")
+    return known
 
 
-def settle(network: Any, training: Training, is_whole: bool) -> tuple[Likelihood, Any]:
+def settle(
+    network: Any, training: Training, continues: bool, is_whole: bool
+) -> tuple[Likelihood, Any]:
     """Check y against the family, and return the likelihood and `classes_`.
 
     Only the whole of the training rows must be enough for a finite fit.
@@ -114,12 +126,16 @@ def settle(network: Any, training: Training, is_whole: bool) -> tuple[Likelihood
                 "A 2-D y of classes must be multilabel, with only 0 and 1. "
                 'For several quantities, set family="gaussian" or another.'
             )
-        return resolve(network, 2), np.arange(y.shape[1])
-    likelihood = resolve(network, None if classes is None else len(classes))
+        likelihood, classes = resolve(network, 2), np.arange(y.shape[1])
+    else:
+        likelihood = resolve(network, None if classes is None else len(classes))
     if classes is None:
         likelihood.check_support(*training.y_range)
         for column in y.reshape(len(y), -1).T if is_whole else ():
             likelihood.check_target(column.min(), column.max())
+    kind = type(likelihood.family), likelihood.link
+    if continues and kind != (type(network.family_), network.link_):
+        raise ValueError("family, link or the kind of y has changed since the network was fitted.")
     return likelihood, classes
 
 
@@ -127,41 +143,38 @@ def read(
     network: Any, X: Any, y: Any, sample_weight: Any, continues: bool, is_incremental: bool = False,
     classes: Any = None,
 ) -> tuple[Training, Likelihood, Any]:  # fmt: skip
-    """Read training rows; those that continue a fit, as the first were read."""
-    known: dict[str, Any] = {"classify": classifies(network), "multi_output": True}
-    if continues:
-        network._open(X)
-        known["schema"] = network._schema
-        if known["classify"] != ("classes_" in vars(network)):
-            raise ValueError("family has changed since the network was fitted.")
-    if known["classify"] and y is not None:
-        values = np.empty(0) if sp.issparse(y) else np.asarray(y)
-        if sample_weight is not None and np.asarray(sample_weight).shape == values.shape[:1]:
-            values = values[np.asarray(sample_weight) != 0]
-        refuse_quantity(network, values)
-        known["classes"] = _known_classes(network, y, continues, is_incremental, classes)
-    training = read_training(network, X, y, sample_weight, **known)
-    if training.y.ndim == 2:
-        training = training._replace(classes=None)
-    likelihood, classes = settle(network, training, not (is_incremental or continues))
-    if continues and (type(likelihood.family), likelihood.link) != (
-        type(network.family_),
-        network.link_,
-    ):
-        raise ValueError("family, link or the kind of y has changed since the network was fitted.")
-    return training, likelihood, classes
+    """Read training rows in memory, and `settle` them. `classes` is that of `partial_fit`."""
+    known = known_of(network, X, continues)
+    if known["classify"] and classes is not None:
+        refuse_one_class(classes := find_classes(np.asarray(classes).ravel())[0])
+        if not np.array_equal(classes, known.setdefault("classes", classes)):
+            raise ValueError(f"classes={classes} is not the same as before: {known['classes']}.")
+    needs_classes = known["classify"] and is_incremental and "classes" not in known
+    if needs_classes and np.asarray(y).ndim == 1:
+        raise ValueError("classes must be passed on the first call to partial_fit.")
+    with naming_quantities(network):
+        training = read_training(network, X, y, sample_weight, **known)
+    if training.classes is not None and "classes" not in known:
+        refuse_quantity(network, training.classes)
+    return training, *settle(network, training, continues, not (is_incremental or continues))
 
 
-def read_validation(network: Any, training: Training, X: Any, y: Any, weight: Any) -> Training:
-    """Read validation rows as the training rows were read."""
+def read_validation(
+    network: Any, training: Training, likelihood: Likelihood, X: Any, y: Any, weight: Any
+) -> Training | None:
+    """Read validation rows, if any are given, as the training rows were read."""
+    if (X is None) != (y is None):
+        raise ValueError("X_val and y_val must be given together.")
+    if X is None:
+        return None
     source, schema = open_source(X), training.schema
-    if source.n_columns != schema.n_features or (
-        schema.names and source.labels not in (None, schema.names)
-    ):
+    is_reordered = schema.names and source.labels not in (None, schema.names)
+    if source.n_columns != schema.n_features or is_reordered:
         raise ValueError("X_val must have the columns of X, in the same order.")
     rows = read_training(
         network, X, y, weight, classify=classifies(network), multi_output=True, schema=schema,
         classes=training.classes,
     )  # fmt: skip
     as_columns(rows, training.y[0].size)
+    likelihood.check_support(*rows.y_range)
     return rows

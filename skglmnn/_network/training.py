@@ -3,12 +3,13 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._numba.threads import parallel_map
+from .folds import Course
 from .lbfgs import Lbfgs
 from .member import Lesson, Member
 
@@ -16,18 +17,6 @@ from .member import Lesson, Member
 _ROUND_WORK = 4e8
 _MAX_RESTARTS = 12
 _ADAPTIVE_CUTS = 4
-
-
-class Course(Protocol):
-    """One member's rows."""
-
-    #: The rows in an epoch, and their mean loss when the last layer is zero.
-    n_rows: int
-    null_loss: float
-    validation: Lesson | None
-
-    def lessons(self, rng: np.random.Generator | None) -> Iterator[Lesson]:
-        """Yield an epoch's rows, a chunk at a time; shuffled, if given a generator."""
 
 
 class Epoch(NamedTuple):
@@ -38,6 +27,26 @@ class Epoch(NamedTuple):
     weights: np.ndarray
 
 
+class Pass:
+    """A member part of the way through an epoch. It is small enough to send to a worker."""
+
+    def __init__(self, member: Member, course: Course, epoch: int, slowing: float) -> None:
+        self.member, self.epoch, self.slowing = member, epoch, slowing
+        self.n_rows, self.null_loss = course.n_rows, course.null_loss
+        self.sums, self.total_weight, self.n_seen = np.zeros(3), 0.0, 0
+
+    def study(self, lesson: Lesson, n_threads: int) -> None:
+        """Take a step for each batch of the next rows."""
+        member, recipe = self.member, self.member.recipe
+        firsts = np.arange(0, len(lesson.rows), recipe.batch_size)
+        steps = member.steps_taken + 1 + np.arange(len(firsts))
+        epochs = self.epoch + (self.n_seen + firsts) / self.n_rows
+        rates = self.slowing * recipe.rates(steps, epochs, member.epochs_before)
+        self.sums += member.learn(lesson, rates, n_threads)
+        self.total_weight += lesson.total_weight
+        self.n_seen += len(lesson.rows)
+
+
 class Trainee:
     """A member on its course."""
 
@@ -45,31 +54,22 @@ class Trainee:
         self.member, self.course = member, course
         self.n_epochs, self.n_restarts, self.slowing = 0, 0, 1.0
         self.safe_loss, self.safe_weights = math.inf, member.weights.copy()
+        self._start = self.safe_weights
         self.lbfgs: Lbfgs | None = None
 
-    def _pass(self, n_threads: int) -> float:
-        member, recipe, course = self.member, self.member.recipe, self.course
-        sums, total_weight, n_seen = np.zeros(3), 0.0, 0
-        for lesson in course.lessons(member.rng if recipe.shuffle else None):
-            if recipe.solver == "lbfgs":
-                self.lbfgs = self.lbfgs or Lbfgs(member, lesson, n_threads)
-                sums += self.lbfgs.iterate()
-            else:
-                firsts = np.arange(0, len(lesson.rows), recipe.batch_size)
-                steps = member.steps_taken + 1 + np.arange(len(firsts))
-                epochs = self.n_epochs + (n_seen + firsts) / course.n_rows
-                rates = self.slowing * recipe.rates(steps, epochs, member.epochs_before)
-                sums += member.learn(lesson, rates, n_threads)
-            total_weight, n_seen = total_weight + lesson.total_weight, n_seen + len(lesson.rows)
-        member.improve_extra(sums)
-        return sums[0] / total_weight
+    def begin(self) -> Pass:
+        """Begin an epoch."""
+        self._start = self.member.weights.copy()
+        return Pass(self.member, self.course, self.n_epochs, self.slowing)
 
-    def _epoch(self, n_threads: int) -> Epoch:
-        member, null_loss = self.member, self.course.null_loss
-        while True:
-            start, loss = member.weights.copy(), self._pass(n_threads)
-            if loss < null_loss + 10 * (1 + abs(null_loss)) and abs(member.weights).max() < 1e15:
-                break
+    def end(self, done: Pass, n_threads: int) -> Epoch | None:
+        """End an epoch. If it diverged, go back to safe weights, slow down, and return None."""
+        self.member = member = done.member
+        loss, limit = (
+            done.sums[0] / done.total_weight,
+            done.null_loss + 10 * (1 + abs(done.null_loss)),
+        )
+        if not (loss < limit and abs(member.weights).max() < 1e15):
             self.n_restarts, self.slowing = self.n_restarts + 1, self.slowing / 5
             if self.n_restarts > _MAX_RESTARTS:
                 raise ValueError(
@@ -77,17 +77,29 @@ class Trainee:
                     "learning_rate_init, or scale the inputs with numeric_encoding='auto'."
                 )
             member.restart(self.safe_weights)
+            return None
         if loss < self.safe_loss:
-            self.safe_loss, self.safe_weights = loss, start
-        self.n_epochs += 1
-        held = self.course.validation
-        return Epoch(
-            loss, member.evaluate(held, n_threads)[0] if held else math.nan, member.result.copy()
-        )
+            self.safe_loss, self.safe_weights = loss, self._start
+        member.improve_extra(done.sums)
+        self.n_epochs, held = self.n_epochs + 1, self.course.validation
+        held_loss = member.evaluate(held, n_threads)[0] if held else math.nan
+        return Epoch(loss, held_loss, member.result.copy())
 
     def advance(self, n_epochs: int, n_threads: int) -> list[Epoch]:
-        """Run some epochs. One that diverges starts again from safe weights, more slowly."""
-        return [self._epoch(n_threads) for _ in range(n_epochs)]
+        """Run some epochs on the rows at hand."""
+        member, lesson = self.member, self.course.lesson
+        epochs: list[Epoch] = []
+        while len(epochs) < n_epochs:
+            current = self.begin()
+            if member.recipe.solver == "lbfgs":
+                self.lbfgs = self.lbfgs or Lbfgs(member, lesson, n_threads)
+                current.sums, current.total_weight = self.lbfgs.iterate(), lesson.total_weight
+            else:
+                rows = member.rng.permutation(lesson.rows) if member.recipe.shuffle else lesson.rows
+                current.study(lesson._replace(rows=rows), n_threads)
+            if epoch := self.end(current, n_threads):
+                epochs.append(epoch)
+        return epochs
 
 
 class History(NamedTuple):
@@ -98,7 +110,7 @@ class History(NamedTuple):
     weights: list[np.ndarray]
 
 
-#: Runs some epochs of every trainee. It may replace the trainees in their list.
+#: Runs some epochs of every trainee.
 Advance = Callable[[list[Trainee], int], Sequence[list[Epoch]]]
 
 
