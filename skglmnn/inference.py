@@ -249,7 +249,7 @@ class Summary(_Estimates):
             kept = np.flatnonzero(own)[(marks == "").all(axis=1)]
             values, roots = coef[kept], root[kept]
             if position in factors and position not in coefficients.references:
-                # Without an intercept a factor has all its levels, and the test is of their equality.
+                # Without an intercept a factor has all its levels; test that they are equal.
                 values, roots = values[1:] - values[:1], roots[1:] - roots[:1]
             test = _wald(values.ravel(), roots.reshape(values.size, root.shape[-1]))
             chi_squares.append(math.nan if "separated" in marks else test)

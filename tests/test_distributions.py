@@ -129,6 +129,12 @@ def test_residuals_match_statsmodels(family, peer):
     assert (model.log_likelihood(wild, y, weight)[~rows] == 0).all()
 
 
+def test_quantiles_of_huge_counts():
+    model = GLMRegressor("poisson").fit(X, 1e10 * MEAN)
+    law, found = stats.poisson(model.predict(X[:50])), model.predict_quantile(X[:50], 0.05)
+    assert (law.cdf(found) >= 0.05).all() and (law.cdf(found - 1) < 0.05).all()
+
+
 def test_far_quantile_residuals_stay_exact():
     model = GLMRegressor().fit(X, draw("gaussian"))
     y = model.predict(X[:2]) + np.array([-30, 30]) * np.sqrt(model.dispersion_)

@@ -31,6 +31,7 @@ CENSORED, AMOUNTS = (ETA + rng.normal(size=N)).clip(0, 1.5), rng.gamma(4, np.exp
     ("model", "peer", "y"),
     [
         (GLMClassifier(), sm.Logit, BINARY),
+        (GLMClassifier(link="probit"), sm.Probit, BINARY),
         (GLMRegressor("poisson"), sm.Poisson, COUNTS),
         (GLMClassifier(), sm.MNLogit, CLASSES),
     ],
@@ -39,7 +40,7 @@ def test_slopes_match_statsmodels(model, peer, y):
     X = FRAME[["a", "b"]].to_numpy()
     expected = peer(y, sm.add_constant(X)).fit(disp=0).get_margeff()
     for own in (X, sp.csr_array(X)):
-        effects = model.fit(own, y).marginal_effects(own, y)
+        effects = model.fit(own, y).marginal_effects(own, y, information="observed")
         assert_allclose(effects.effect, expected.margeff.T.ravel(), rtol=1e-6)
         assert_allclose(effects.std_err, expected.margeff_se.T.ravel(), rtol=1e-5)
 
@@ -105,6 +106,16 @@ def test_effects_match_finite_differences(model, y, monkeypatch):
     assert_allclose(effects.effect, effects_by_prediction(model, weight), rtol=1e-6)
     errors = delta_method(lambda m: m.marginal_effects(FRAME, None, weight).effect, model, summary)
     assert_allclose(effects.std_err, errors, rtol=1e-5)
+
+
+def test_a_factor_alone_gives_the_contrasts_of_its_means():
+    effects = (
+        GLMRegressor("gamma")
+        .fit(FRAME[["area"]], AMOUNTS)
+        .marginal_effects(FRAME[["area"]], AMOUNTS)
+    )
+    by_area = pd.Series(AMOUNTS).groupby(FRAME["area"]).mean().to_numpy()
+    assert_allclose(effects.effect, by_area[1:] - by_area[0], rtol=1e-6)
 
 
 def test_aliased_columns_get_no_effect():

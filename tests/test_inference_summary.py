@@ -104,6 +104,29 @@ def test_statsmodels(family, cov_type, monkeypatch):
         assert ours.bic == pytest.approx(peer.bic_llf + np.log(300) * (family == "gaussian"))
 
 
+@pytest.mark.parametrize(
+    ("family", "link", "peer"),
+    [
+        ("binomial", "probit", sm.Probit),
+        ("negative_binomial", "log", sm.NegativeBinomial),
+        # Some rows have negative curvature here.
+        (
+            "poisson",
+            "log",
+            lambda y, X: sm.GLM(y, X, sm.families.Gaussian(sm.families.links.Log())),
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:statsmodels")
+def test_observed_information_matches_statsmodels(family, link, peer):
+    (X, y), groups = draw(family), np.arange(300) % 40
+    model = GLMRegressor("gaussian" if family == "poisson" else family, link=link)
+    ours = summarise(model, X, y, cov_type="cluster", groups=groups, information="observed")
+    start = np.append(ours.coef, [0.5] * len(ours.estimated.keys() & {"theta"}))
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": groups}, "method": "newton", "disp": 0}
+    assert_allclose(ours.std_err, peer(y, sm.add_constant(X)).fit(start, **options).bse[:4], 1e-5)
+
+
 def test_multinomial_sandwiches_match_statsmodels():
     X, y = draw("multinomial")
     peer = sm.MNLogit(y, sm.add_constant(X)).fit(disp=0)
@@ -271,6 +294,19 @@ def test_other_rows_get_a_warning(family):
         assert "not the optimum" in repr(model.summary(X, y))
 
 
+def test_means_on_the_edge_get_a_warning():
+    X = draw("poisson")[0]
+    y = np.random.default_rng(0).poisson(3 * X[:, 0].clip(0))
+    with pytest.warns(UserWarning, match="on the edge"):
+        summarise(GLMRegressor("poisson", link="identity"), X, y)
+
+
+def test_classes_that_no_bound_holds_are_aliased():
+    summary = summarise(GLMClassifier(lower_bounds={0: -99}), *draw("multinomial"))
+    assert summary.names[summary.marks == "aliased"].tolist() == ["0.0: x0", "1.0: x0", "2.0: x0"]
+    assert np.nanmax(summary.std_err) < 10
+
+
 def test_an_exact_fit_has_no_errors():
     X = np.random.default_rng(0).normal(size=(4, 3))
     summary = summarise(GLMRegressor(), X, np.arange(4.0))
@@ -359,3 +395,20 @@ def test_names_stay_text_and_the_summary_outlives_a_refit():
     before = summary.mean_interval(frame)
     model.fit(frame, -y)
     assert_allclose(pickle.loads(pickle.dumps(summary)).mean_interval(frame), before)
+
+
+@pytest.mark.parametrize("family", ["gamma", "negative_binomial", "tobit", "multinomial"])
+@pytest.mark.parametrize("cov_type", ["model", "HC1"])
+def test_dask_gives_the_same(family, cov_type):
+    dd = pytest.importorskip("dask.dataframe")
+    X, y = draw(family)
+    # The near copy of a column takes the passes in another basis too.
+    frame = with_factor(X).assign(near=X[:, 0] + 1e-5 * X[:, 2], y=y, weight=np.arange(300) % 3)
+    model, parts = model_for(family), dd.from_pandas(frame, npartitions=3)
+    data, lazy = ((own[frame.columns[:4]], own["y"], own["weight"]) for own in (frame, parts))
+    expected = summarise(model, *data, cov_type=cov_type)
+    summary = model.summary(*lazy, cov_type=cov_type)
+    for name in ("std_err", "deviance", "null_deviance", "aic"):
+        assert_allclose(getattr(summary, name), getattr(expected, name), rtol=1e-6)
+    with pytest.raises(ValueError, match="in memory"):
+        model.summary(*lazy, cov_type="cluster", groups=np.arange(300))

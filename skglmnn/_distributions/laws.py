@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
-from scipy.special import betaln, gammaln, xlogy
+from scipy.special import betaln, gammainccinv, gammaln, ndtri, xlogy
 
 from .. import families
 from ..families._likelihood import Likelihood
@@ -71,7 +71,7 @@ class Counted(Law):
         return self.log_saturated(y, y * self.units) - self.units * loss
 
     def tails(self, y: np.ndarray) -> Tails:
-        count, arguments = _whole(y * self.units, "y times sample_weight"), self.arguments()
+        count, arguments = _whole(y * self.units, "y * weight / dispersion"), self.arguments()
         below, above = self.standard.cdf(count - 1, *arguments), self.standard.sf(count, *arguments)
         return below, self.standard.pmf(count, *arguments), above
 
@@ -89,6 +89,19 @@ class PoissonCounts(Counted):
 
     def arguments(self) -> tuple[Any, ...]:
         return (self.units * self.mean,)
+
+    def quantile(self, q: float) -> np.ndarray:
+        (rate,) = self.arguments()
+        if (is_huge := rate > 1e9).any():
+            # SciPy's search fails for these, but a normal with a term for skew is as exact.
+            normal = np.ceil(rate + ndtri(q) * np.sqrt(rate) + (ndtri(q) ** 2 - 4) / 6)
+            return np.where(is_huge, normal, self.standard.ppf(q, rate * ~is_huge)) / self.units
+        least, most = self.standard.ppf(q, [rate.min(), rate.max()])
+        if not most - least < rate.size:
+            return super().quantile(q)
+        # The rates at which the quantile steps up are far fewer to find than one for each row.
+        steps = gammainccinv(np.arange(least, most) + 1, q)
+        return (least + np.searchsorted(steps, rate)) / self.units
 
     def log_saturated(self, y: np.ndarray, count: np.ndarray) -> Any:
         return xlogy(count, count) - count - gammaln(count + 1)
@@ -137,7 +150,7 @@ class Classes(Law):
     def sample(self, generator: Any, n_draws: int) -> np.ndarray:
         edges = np.moveaxis(self._probabilities().cumsum(axis=-1), -1, 0)
         uniform = generator.random((n_draws, *edges.shape[1:]))
-        return sum(uniform >= edge for edge in edges[:-1])
+        return np.asarray(sum(uniform >= edge for edge in edges[:-1]))
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
         return -self.weight * self.likelihood.loss(y, self.eta)

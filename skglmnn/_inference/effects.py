@@ -6,11 +6,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._coefficients import CoefficientMap
-from .._design import DenseColumns, Design
+from .._design import DenseColumns
 from .._input import Table
 from .._input.targets import read_weights
 from .._solvers.solve import MAX_HESSIAN
-from .slopes import mean_slopes, softmax_slopes
+from .slopes import mean_slopes, softmax_bends, softmax_slopes
 from .sums import blocks
 from .uncertainty import Uncertainty, lengths
 
@@ -55,12 +55,17 @@ class _GLMEffects:
         self.root = uncertainty.over_slots(model) if self.has_errors else np.empty(0)
         self.extra = uncertainty.extra if self.has_errors else np.empty(0)
 
-    def _reduce(self, design: Design, values: np.ndarray) -> np.ndarray:
-        sums = design.transposed(values.reshape(len(values), -1), self.model._threads)
-        return sums.reshape(-1, *values.shape[1:])
+    def _average(self, values_of: Any, parts: Any) -> Any:
+        """Return the weighted mean of each slot's column times the values for blocks of rows."""
+        total = 0.0
+        for block, design in parts:
+            values = values_of(block)
+            weighted = self.shares[block, None] * values.reshape(len(values), -1)
+            total += design.transposed(weighted, self.model._threads).reshape(-1, *values.shape[1:])
+        return total
 
     def _roots(self, gradient: np.ndarray) -> np.ndarray:
-        """Turn X' times derivatives in eta and the extra (slots x ... x d) into rows of the root."""
+        """Turn X' times derivatives in eta and the extra (slots x ... x d) into roots."""
         k = self.coef.shape[1]
         roots = np.tensordot(gradient[..., :k], self.root, ([0, -1], [0, 1]))
         return roots + gradient[0, ..., k:] @ self.extra
@@ -70,34 +75,35 @@ class _GLMEffects:
             whole = block.stop - block.start == self.table.n_rows
             yield block, self.design if whole else self.design.take(np.r_[block])
 
-    def _derivatives(self, eta: np.ndarray) -> tuple[np.ndarray, Any]:
-        """Return the mean's first derivatives (rows x m x d), and its second (rows x m x k x d)."""
-        if not self.likelihood.is_multinomial:
-            first, second = mean_slopes(self.likelihood, eta, len(self.extra) > 0)
-            return first, lambda: second[:, :, None]
-        probability = self.likelihood.mean(eta)
-        first = softmax_slopes(probability)
-        gaps = np.eye(eta.shape[1]) - probability[:, None, :]
-        return (
-            first,
-            lambda: (
-                first[:, :, None, :] * gaps[..., None]
-                - probability[..., None, None] * first[:, None]
-            ),
-        )
+    def _first(self, eta: np.ndarray) -> np.ndarray:
+        """Return the means' derivatives in eta and the extra, as rows x outputs x d."""
+        if self.likelihood.is_multinomial:
+            return softmax_slopes(self.likelihood.mean(eta))
+        return mean_slopes(self.likelihood, eta, len(self.extra) > 0)[0]
+
+    def _second(self, eta: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """Differentiate `_first` along q directions of eta, as rows x outputs x q x d."""
+        if self.likelihood.is_multinomial:
+            return softmax_bends(self.likelihood.mean(eta), directions)
+        return mean_slopes(self.likelihood, eta, len(self.extra) > 0)[1][:, :, None] * directions
 
     def slopes(self, slots: slice) -> tuple[np.ndarray, Any]:
-        k, coef, slope, bend = self.coef.shape[1], self.coef[slots], 0.0, 0.0
-        for block, design in self._blocks(k**3):
-            first, second = self._derivatives(self.eta[block])
-            slope = slope + np.tensordot(self.shares[block], first[..., :k], 1)
-            if self.has_errors:
-                bend = bend + self._reduce(design, self.shares[block, None, None, None] * second())
+        k, coef = self.coef.shape[1], self.coef[slots]
+        slope = sum(
+            np.tensordot(self.shares[block], self._first(self.eta[block])[..., :k], 1)
+            for block in blocks(self.table.n_rows, k * k)
+        )
         effects = np.einsum("mk,jk->jm", slope, coef)
-        if not self.has_errors:
+        if not (self.has_errors and len(coef)):
             return effects, np.nan
+        # Each column moves eta along its coefficients, which the k axes span if they are fewer.
+        directions, mix = (np.eye(k), coef) if k <= len(coef) else (coef, np.eye(len(coef)))
+        bend = self._average(
+            lambda block: self._second(self.eta[block], directions),
+            self._blocks(k * directions.size),
+        )
         own = np.matmul(slope, self.root[slots])
-        return effects, lengths(own + np.einsum("mkr,jk->jmr", self._roots(np.asarray(bend)), coef))
+        return effects, lengths(own + np.einsum("mqr,jq->jmr", self._roots(bend), mix))
 
     def contrasts(self, slots: slice, codes: np.ndarray) -> tuple[np.ndarray, Any]:
         """Set every row to each of a factor's levels in turn."""
@@ -108,10 +114,7 @@ class _GLMEffects:
             means.append(np.einsum("i,im", self.shares, self.likelihood.mean(eta)))
             if not self.has_errors:
                 continue
-            gradient: Any = sum(
-                self._reduce(design, self.shares[block, None, None] * self._derivatives(eta[block])[0])
-                for block, design in parts
-            )  # fmt: skip
+            gradient = self._average(lambda block, eta=eta: self._first(eta[block]), parts)
             gradient[slots] = 0.0
             gradient[slots.start + level] = gradient[0]
             if level == 0:

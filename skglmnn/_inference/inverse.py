@@ -66,7 +66,7 @@ def invert(
     held_by_column[lengths == 0] = True
     n_dropped, basis, n_refinements = int(aliased.sum()), None, 0
     # A basis mixes columns, so all must have the same classes free.
-    free = ~held_by_column.all(axis=1)
+    free: Any = ~held_by_column.all(axis=1)
     may_refine = (held_by_column[free] == held_by_column[free][:1]).all() and free[1:].any()
     while True:
         root, inflation = _inverse_factor(matrix, held)

@@ -16,6 +16,7 @@ class InferenceMixin:
     def summary(
         self, X: Any, y: Any, sample_weight: Any = None, cov_type: str = "model",
         groups: Any = None, level: float = 0.95, *, weight_type: str = "precision",
+        information: str = "expected",
     ) -> "Summary":  # fmt: skip
         """Return standard errors, tests and measures of fit, by R's conventions.
 
@@ -42,6 +43,9 @@ class InferenceMixin:
         weight_type : {"precision", "frequency"}, default="precision"
             With "precision" a row is one observation, as in R, and its weight divides its variance
             or counts its trials. With "frequency" a weight counts equal rows.
+        information : {"expected", "observed"}, default="expected"
+            The matrix to invert: Fisher's as in R, or the Hessian as in statsmodels' sandwiches
+            and discrete models. They are equal under a canonical link. Tobit takes the observed.
 
         Returns
         -------
@@ -51,7 +55,9 @@ class InferenceMixin:
         """
         from .summarise import summarise
 
-        return summarise(self, X, y, sample_weight, cov_type, groups, level, weight_type)
+        return summarise(
+            self, X, y, sample_weight, cov_type, groups, level, weight_type, information
+        )
 
     def marginal_effects(
         self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any

@@ -78,8 +78,9 @@ class Report:
         heading, *body = ("  ".join(row) for row in zip(*columns, strict=True))
         width = max(len(heading), 72)
         facts = [f"{name} {value}".replace(" ", "\0") for name, value in self._facts().items()]
-        above = [line.replace("\0", " ") for line in textwrap.wrap("   ".join(facts), width)]
-        below = [line for note in notes for line in textwrap.wrap(note, width)]
+        wrap = textwrap.TextWrapper(width, break_on_hyphens=False).wrap
+        above = [line.replace("\0", " ") for line in wrap("   ".join(facts))]
+        below = [line for note in notes for line in wrap(note)]
         table = [heading, "-" * len(heading), *body]
         parts = [self._title, *above], table, below
         return "\n\n".join("\n".join(map(str.rstrip, part)) for part in parts if part)

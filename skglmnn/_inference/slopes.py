@@ -1,6 +1,7 @@
 """Derivatives of the mean of y in eta, and in the log of Tobit's sigma."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -8,12 +9,11 @@ from .._distributions.censored import CensoredNormal
 from .._numba.jit import Kernel, OutMatrix, Vector, inline, kernel
 from ..families import Tobit
 from ..families._likelihood import Likelihood
-from ..links import Link
 
 
 @functools.cache
-def _link_kernel(link: type[Link]) -> Kernel:
-    inverse = inline(link.inverse)
+def _link_kernel(function: Any) -> Kernel:
+    inverse = inline(function)
 
     def link_slopes(eta: Vector, out: OutMatrix) -> None:
         for i in range(len(eta)):
@@ -39,7 +39,7 @@ def mean_slopes(
         derivatives[1, 1:] = low * low_density - high * high_density
     else:
         own = np.empty((2, len(eta)))
-        _link_kernel(type(likelihood.link))(eta.ravel(), own)
+        _link_kernel(likelihood.link.inverse)(eta.ravel(), own)
         derivatives[:, 0] = own
     first, second = derivatives.transpose(0, 2, 1)[:, :, None, :]
     return first, second
@@ -48,3 +48,11 @@ def mean_slopes(
 def softmax_slopes(probability: np.ndarray) -> np.ndarray:
     """Return each probability's derivative in each eta, as rows x k x k."""
     return probability[:, :, None] * (np.eye(probability.shape[1]) - probability[:, None, :])
+
+
+def softmax_bends(probability: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """Differentiate `softmax_slopes` along q directions of eta, as rows x k x q x k."""
+    slopes = softmax_slopes(probability)
+    gaps = directions.T - (probability @ directions.T)[:, None, :]
+    moved = (directions @ slopes)[:, None]
+    return slopes[:, :, None, :] * gaps[..., None] - probability[..., None, None] * moved

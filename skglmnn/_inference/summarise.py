@@ -37,8 +37,9 @@ NOTES = {
     "rows, so the usual ones would be wrong. For tests, refit without a penalty on other rows.",
     "class_weight": "class_weight is not a count of rows, so the errors are HC0's.",
     "other rows": "The coefficients are not the optimum for these rows, so the errors may be "
-    "wrong. Pass the X, y and sample_weight of fit; if they are, the fit did not converge or "
-    "lies on the edge of the link's domain.",
+    "wrong. Pass the X, y and sample_weight of fit; if they are, the fit did not converge.",
+    "edge": "Some means lie on the edge of the family's range, where the usual errors do not hold. "
+    "Use link='auto', which cannot reach it.",
 }
 
 
@@ -72,7 +73,7 @@ def _check_options(model: Any, cov_type: str, groups: Any, level: float, weight_
 class _Analysis:
     """The steps of a summary, which share the rows and the sums taken from them."""
 
-    def __init__(self, model: Any, rows: Any, is_frequency: bool) -> None:
+    def __init__(self, model: Any, rows: Any, is_frequency: bool, is_observed: bool) -> None:
         self.model, self.coef, self.notes = model, model._stacked_coef(), list[str]()
         self.penalty: Penalty = model._fitted_penalty(rows)
         self.is_lasso = self.penalty.lasso is not None and bool(self.penalty.lasso.any())
@@ -88,14 +89,14 @@ class _Analysis:
         asked = Likelihood.resolve(getattr(model, "family", model.family_), model.link_)
         self.likelihood = Likelihood(model.family_, model.link_, asked.estimates_extra)
         threads = model._threads if rows.in_memory else 1
-        self.fit = sums.Fitted(self.likelihood, centred, is_frequency, threads)
+        is_observed |= isinstance(model.family_, Tobit)
+        self.fit = sums.Fitted(self.likelihood, centred, is_frequency, is_observed, threads)
         self.n_obs = rows.total_weight if is_frequency else rows.n_rows
         self.marks = np.full(self.coef.shape, "", dtype=object)
 
     def add_up_rows(self) -> None:
-        self.twice_loss, self.pearson, self.gradient, self.information = self.rows.add_up(
-            sums.totals, self.fit, not self.is_lasso
-        )
+        totals = self.rows.add_up(sums.totals, self.fit, not self.is_lasso)
+        self.twice_loss, self.pearson, self.n_on_edge, self.gradient, self.information = totals
         if not np.isfinite(self.twice_loss + self.gradient.sum() + np.sum(self.information)):
             Task(self.rows, self.likelihood, self.model._coefficients, None).refuse_non_finite()
             raise ValueError(
@@ -115,7 +116,11 @@ class _Analysis:
         self.marks[model._separated & ~model._aliased] = "separated"
         held[0] |= not model.fit_intercept
         if self.likelihood.is_multinomial:
-            held[penalty.unpenalised(), 0] = True
+            # Only a ridge, or a class at its bound, fixes what a column's classes share.
+            loose = (penalty.ridge == 0) & ~held.any(axis=1)
+            held[loose, 0] = True
+            if not self.is_lasso:
+                self.marks[loose & ~penalty.unpenalised()] = "aliased"
         return held
 
     def _flat(self, values: np.ndarray, extra: Any) -> np.ndarray:
@@ -157,9 +162,10 @@ class _Analysis:
             unit = self.dispersion("model") + 1e-12 * null_deviance
         elif not self.fit.is_frequency:
             unit = max(1.0, self.rows.total_weight / self.rows.n_rows)
-        if np.square(gradient @ self.inverse.root).sum() > _FAR_FROM_OPTIMUM * unit > 0:
-            self.notes.append("other rows")
-            warnings.warn(NOTES["other rows"], stacklevel=4)
+        is_far = np.square(gradient @ self.inverse.root).sum() > _FAR_FROM_OPTIMUM * unit > 0
+        if is_far or self.n_on_edge:
+            self.notes.append("edge" if self.n_on_edge else "other rows")
+            warnings.warn(NOTES[self.notes[-1]], stacklevel=4)
 
     def covariance_root(self, cov_type: str, groups: Any) -> tuple[np.ndarray, float]:
         """Return a root of the covariance for the centred columns, and the degrees of its t."""
@@ -168,12 +174,10 @@ class _Analysis:
         freedom = self.df_resid if is_scaled else math.inf
         if cov_type not in _SANDWICHES:
             return root * math.sqrt(self.dispersion(cov_type)), freedom
-        left = n - self.n_parameters - isinstance(self.likelihood.family, Tobit) * (
-            self.likelihood.estimates_extra
-        )  # fmt: skip
+        left = n - self.n_parameters - (self.fit.is_observed and self.likelihood.estimates_extra)
         factor = 1.0 if cov_type == "HC0" else n / left if left > 0 else math.nan
         if cov_type == "cluster":
-            freedom = np.count_nonzero(np.bincount(groups)) - 1
+            freedom = int(np.count_nonzero(np.bincount(groups))) - 1
             factor *= (freedom + 1) / freedom * (n - 1) / n
             products = sums.cluster_products(self.rows, self.fit, root, groups)
         else:
@@ -230,15 +234,16 @@ class _Analysis:
 
 def summarise(
     model: Any, X: Any, y: Any, sample_weight: Any, cov_type: str, groups: Any, level: float,
-    weight_type: str,
+    weight_type: str, information: str,
 ) -> Summary:  # fmt: skip
     _check_options(model, cov_type, groups, level, weight_type)
+    check_option("information", information, ("expected", "observed"))
     rows = model._read_rows(X, y, sample_weight)
     if groups is not None:
         if not rows.in_memory:
             raise ValueError("cov_type='cluster' needs the rows in memory; on Dask use 'HC0'.")
         groups = _read_groups(groups, sample_weight, model._open(X).n_rows)
-    analysis = _Analysis(model, rows, weight_type == "frequency")
+    analysis = _Analysis(model, rows, weight_type == "frequency", information == "observed")
     notes, family = analysis.notes, model.family_
     analysis.add_up_rows()
     deviance, null_deviance = analysis.deviances()

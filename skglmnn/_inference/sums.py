@@ -15,7 +15,7 @@ from .._numba.threads import checkpoint
 from .._solvers import Rows
 from .._solvers.problem import Problem
 from .._solvers.rows import EXACT
-from ..families import Gaussian, Tobit
+from ..families import Gaussian
 from ..families._compiled import (
     EXPECTED,
     EXTRA_CURVATURE,
@@ -37,6 +37,8 @@ class Fitted(NamedTuple):
     coef: np.ndarray
     #: Whether a weight counts equal rows.
     is_frequency: bool
+    #: Whether the information is the observed one, not Fisher's.
+    is_observed: bool
     n_threads: int
 
     @property
@@ -52,7 +54,9 @@ class Fitted(NamedTuple):
 
 def blocks(n_rows: int, width: int) -> Iterator[slice]:
     """Cut rows into runs that take a few megabytes as dense columns."""
-    step = max(_BLOCK_CELLS // max(width, 1), min(width, 1024), 1)
+    width = max(width, 1)
+    # Products of wide blocks are quick only if they are deep too.
+    step = max(_BLOCK_CELLS // width, min(width, 8 * _BLOCK_CELLS // width), 1)
     for start in range(0, n_rows, step):
         checkpoint()
         yield slice(start, min(start + step, n_rows))
@@ -68,23 +72,35 @@ def _bordered(matrix: np.ndarray, border: Any, corner: float) -> np.ndarray:
 
 
 def _information(rows: Rows, fit: Fitted, planes: np.ndarray) -> np.ndarray:
-    """Return Fisher's information; for Tobit, the observed. As in R, theta stands apart."""
+    """Return the information. In Fisher's, theta stands apart from the coefficients."""
     likelihood, design = fit.likelihood, rows.design
     if likelihood.is_multinomial:
         problem = Problem(rows, likelihood, fit.coef.shape[1], True, fit.n_threads)
         return problem.hessian(problem.evaluate(fit.coef.ravel(), EXACT)) * rows.total_weight
-    gram = design.gram(_weighted(rows, planes[EXPECTED]), fit.n_threads)
+    curvature = _weighted(rows, planes[OBSERVED if fit.is_observed else EXPECTED])
+    gram = design.gram(curvature.clip(0), fit.n_threads)
+    if curvature.min() < 0:
+        gram -= design.gram((-curvature).clip(0), fit.n_threads)
     if not likelihood.estimates_extra:
         return gram
     border: Any = 0.0
-    if isinstance(likelihood.family, Tobit):
+    if fit.is_observed:
         border = design.transposed(_weighted(rows, planes[MIXED]), fit.n_threads)
     return _bordered(gram, border, _weighted(rows, planes[EXTRA_CURVATURE]).sum())
 
 
+def _count_on_edge(likelihood: Likelihood, eta: np.ndarray) -> int:
+    """Count the means at an end of the family's range, which some links reach at a finite eta."""
+    ends = np.array(likelihood.family.support[:2])
+    edges = likelihood.link.link(ends[np.isfinite(ends)])
+    gaps = (np.abs(eta - edge) for edge in edges[np.isfinite(edges)])
+    return sum(int((gap < 1e-7 * gap.mean()).sum()) for gap in gaps)
+
+
 def totals(rows: Rows, fit: Fitted, wants_information: bool) -> tuple[Any, ...]:
-    """Return twice the loss, Pearson's chi-square, the gradient and the information."""
-    planes, n, k = fit.terms(rows), rows.n_rows, fit.coef.shape[1]
+    """Return twice the loss, Pearson's chi-square, rows on the edge, gradient and information."""
+    n, k = (eta := fit.eta(rows)).shape
+    planes = fit.likelihood.terms(rows.y, eta)
     with np.errstate(all="ignore"):
         if k > 1:
             squares = 1 / planes[OBSERVED].reshape(n, k)[np.arange(n), rows.y.astype(np.intp)] - 1
@@ -94,6 +110,7 @@ def totals(rows: Rows, fit: Fitted, wants_information: bool) -> tuple[Any, ...]:
         return (
             2 * _weighted(rows, planes[LOSS, :n]).sum(),
             _weighted(rows, squares).sum(),
+            _count_on_edge(fit.likelihood, eta),
             rows.design.transposed(slopes, fit.n_threads).ravel(),
             _information(rows, fit, planes) if wants_information else 0.0,
         )
