@@ -85,7 +85,7 @@ n_iter_ : int
     The iterations taken.
 n_features_in_ : int
     The number of columns of X.
-feature_names_in_ : ndarray of shape (n_features_in_,)
+feature_names_in_ : ndarray of shape (n_features,)
     Their names, if all are strings.""",
     "quantity_coef": """\
 coef_ : ndarray of shape (n_coefs,)
