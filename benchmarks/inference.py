@@ -7,6 +7,7 @@ import statsmodels.api as sm
 from common import arguments, best_time, report, show_seconds
 
 from skglmnn import DeepGLMNetwork, GLMClassifier, GLMRegressor
+from skglmnn.families import Tweedie
 
 QUANTITIES = ("gaussian", "gamma", "inverse_gaussian", "tweedie", "tobit")
 FAMILIES = (*QUANTITIES, "poisson", "negative_binomial", "binomial", "multinomial")
@@ -83,13 +84,13 @@ def distribution_speed():
     print(
         f"{'100,000 x 20':<20} {'interval':>10} {'sample':>10} {'likelihood':>10} {'residuals':>10}"
     )
-    for family in FAMILIES[:-1]:
-        X, y = tall(family, 100_000, 20)
+    for family in (*FAMILIES[:-1], Tweedie(2.5)):
+        X, y = tall(family if family in FAMILIES else "gamma", 100_000, 20)
         model = model_for(family).fit(X, y)
         calls = [(model.predict_interval, X), (model.sample, X), (model.log_likelihood, X, y)]
         calls.append((model.residuals, X, y, None, "quantile"))
         times = (best_time(lambda call=call: call[0](*call[1:]), 0.1)[0] for call in calls)
-        print(f"{family:<20}", *(f"{show_seconds(seconds):>10}" for seconds in times), flush=True)
+        print(f"{family!s:<20}", *(f"{show_seconds(seconds):>10}" for seconds in times), flush=True)
 
 
 def within(intervals, values):

@@ -1,5 +1,7 @@
 """Sphinx settings. Build with ``sphinx-build -W doc doc/_build``; it needs no network."""
 
+from pathlib import Path
+
 import skglmnn
 
 project = "skglmnn"
@@ -20,6 +22,8 @@ default_role = "py:obj"
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 
+smartquotes = False  # quoted options must be fit to copy
+toc_object_entries_show_parents = "hide"
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
 
@@ -35,7 +39,10 @@ html_theme = "pydata_sphinx_theme"
 html_title = project
 html_show_copyright = html_show_sourcelink = False
 html_theme_options = {"header_links_before_dropdown": 7, "navbar_align": "left"}
-html_sidebars = {page: [] for page in ("mathematics", "migrating", "benchmarks", "contributing")}
+html_sidebars = {
+    page: []
+    for page in ("auto_examples/*", "mathematics", "migrating", "benchmarks", "contributing")
+}
 
 
 def skip_metadata_routing(app, what, name, member, skip, options):
@@ -43,5 +50,11 @@ def skip_metadata_routing(app, what, name, member, skip, options):
     return name.endswith("_request") or name == "get_metadata_routing" or None
 
 
+def unlink_scikit_learn(app, env, node, text):
+    """Inherited docstrings refer to scikit-learn's manual; show those references as plain text."""
+    return text if "sklearn" in Path(node.source or "").parts else None
+
+
 def setup(app):
+    app.connect("missing-reference", unlink_scikit_learn)
     app.connect("autodoc-skip-member", skip_metadata_routing)

@@ -85,7 +85,7 @@ for name, model, X in [("GLM", frequency, test[columns]), ("network", network, w
     print(f"{name:8} held-out log-likelihood {fit:,.1f}")
 
 # %%
-# On held-out policies, the GLM charges its riskiest too little.
+# The GLM's claim rates on held-out policies: against those observed, and as a Lorenz curve.
 _ = LiftDisplay.from_estimator(frequency, test[columns], test["claims"], name="GLM", n_bins=20)
 
 # %%

@@ -10,7 +10,7 @@ from scipy import integrate, stats
 from scipy.special import logsumexp
 
 from skglmnn import DeepGLMNetwork, GLMClassifier, GLMRegressor
-from skglmnn._distributions.tweedie import CompoundPoisson
+from skglmnn._distributions.tweedie import TweedieLaw
 from skglmnn.families import Family, NegativeBinomial, Support, Tobit, Tweedie
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -68,7 +68,7 @@ def test_draws_and_quantile_residuals_are_calibrated(family):
 @pytest.mark.parametrize("power", [1.05, 1.5, 1.9])
 @pytest.mark.parametrize("dispersion", [1e-3, 0.3, 20])
 def test_tweedie_matches_the_whole_series(power, dispersion):
-    law = CompoundPoisson(power, np.array([[2.0]]), dispersion)
+    law = TweedieLaw(power, np.array([[2.0]]), dispersion)
     rate, scale, counts = law.rate.item(), law.scale.item(), np.arange(1, 20_000)
     assert rate * law.shape * scale == pytest.approx(2)
     assert rate * law.shape * (1 + law.shape) * scale**2 == pytest.approx(dispersion * 2**power)
@@ -85,12 +85,46 @@ def test_tweedie_matches_the_whole_series(power, dispersion):
         assert_allclose(law.log_density(y), expected, atol=1e-8)
 
 
-@pytest.mark.parametrize("power", [1.02, 1.5, 1.98])
+@pytest.mark.parametrize("power", [1.02, 1.5, 1.98, 2.5])
 def test_tweedie_quantiles_of_many_rows(power):
-    law = CompoundPoisson(power, np.geomspace(1e-4, 1e4, 2500)[:, None], 1.0)
+    law = TweedieLaw(power, np.geomspace(1e-4, 1e4, 2500)[:, None], 1.0)
     y = law.quantile(0.7)
     assert_allclose(law.tails(y)[2][y > 1e-250], 0.3, rtol=1e-6)
-    assert (np.exp(-law.rate[y == 0]) >= 0.7).all()
+    assert (law.tails(y)[1][y == 0] >= 0.7).all()
+
+
+@pytest.mark.parametrize("dispersion", [1e-4, 0.3, 100])
+def test_the_contour_at_power_three_is_the_inverse_gaussian(dispersion):
+    law, exact = (
+        TweedieLaw(3, np.array([[2.0]]), dispersion),
+        SCIPY["inverse_gaussian"](2, dispersion, 1),
+    )
+    for q in (1e-9, 0.05, 0.5, 0.95, 1 - 1e-9):
+        y = law.quantile(q)
+        assert_allclose(np.r_[exact.cdf(y), exact.sf(y)].ravel(), [q, 1 - q], rtol=1e-6)
+        assert_allclose(law.log_density(y), exact.logpdf(y), atol=1e-7)
+
+
+@pytest.mark.parametrize("power", [2.01, 2.5, 5])
+@pytest.mark.parametrize("dispersion", [1e-3, 0.3, 5])
+def test_tweedie_above_two_has_its_moments(power, dispersion):
+    one = TweedieLaw(power, np.array([[2.0]]), dispersion)
+    logs = np.linspace(*(np.log(one.quantile(q).item()) for q in (1e-14, 1 - 1e-15)), 2001)
+    y, law = np.exp(logs), TweedieLaw(power, np.full(2001, 2.0), dispersion)
+    density = np.exp(law.log_density(y)) * y
+    moments = integrate.simpson([density, density * y, density * (y - 2) ** 2], x=logs)
+    assert_allclose(moments, [1, 2, dispersion * 2**power], rtol=1e-5)
+    below = integrate.cumulative_simpson(density, x=logs, initial=0)
+    assert_allclose(law.tails(y)[0], below, atol=1e-6)
+
+
+def test_tweedie_above_two_draws():
+    model = GLMRegressor(Tweedie(2.5)).fit(X, draw("gamma"))
+    draws = model.sample(X, random_state=0)
+    assert stats.kstest(model.residuals(X, draws, kind="quantile"), "norm").pvalue > 0.005
+    assert GLMRegressor(Tweedie(2.5)).fit(X, draws).dispersion_ == pytest.approx(
+        model.dispersion_, 0.1
+    )
 
 
 def test_tobit():
@@ -199,7 +233,6 @@ def test_refusals():
         (lambda: model.sample(X, sample_weight=WEIGHT - 1), "zero"),
         (lambda: model.log_likelihood(X, -y), "outside the range"),
         (lambda: model.residuals(X, y, kind="working"), "kind must be"),
-        (lambda: GLMRegressor(Tweedie(2.5)).fit(X, y).sample(X), "powers up to 2"),
         (lambda: GLMRegressor("poisson").fit(X, y).residuals(X, y, kind="quantile"), "whole"),
         (lambda: GLMRegressor().fit(X[:3], y[:3]).sample(X), "exactly"),
     ]:

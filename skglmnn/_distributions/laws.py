@@ -13,7 +13,7 @@ from .. import families
 from ..families._likelihood import Likelihood
 from .base import Law, Tails
 from .censored import CensoredNormal
-from .tweedie import CompoundPoisson
+from .tweedie import TweedieLaw
 
 
 class Continuous(Law):
@@ -183,18 +183,10 @@ class Given(Law):
         return self.frozen.cdf(y), 0.0, self.frozen.sf(y)
 
 
-def why_no_law(family: Any) -> str | None:
-    """Say why a family has no distribution here, if it has none."""
-    if hasattr(family, "distribution") or isinstance(family, families.Multinomial | families.Tobit):
-        return None
-    if family._terms is None:
-        return (
-            f"The {family.name} family gives only a variance and a deviance. Add a method "
-            "distribution(mean, dispersion) that returns a frozen SciPy distribution."
-        )
-    if isinstance(family._equivalent(), families.Tweedie) and family.power > 2:
-        return f"Tweedie's distribution is available for powers up to 2, and 3; not {family.power}."
-    return None
+def has_law(family: Any) -> bool:
+    """Say whether a family has a distribution: a user's may give only a variance."""
+    is_special = isinstance(family, families.Multinomial | families.Tobit)
+    return is_special or family._terms is not None or hasattr(family, "distribution")
 
 
 def _checked_mean(likelihood: Likelihood, eta: np.ndarray) -> np.ndarray:
@@ -213,16 +205,19 @@ def law_of(
 ) -> Law:
     """Return the distribution of y at eta (rows x k); the weights are a column, or a number."""
     family: Any = likelihood.family
-    if cause := why_no_law(family):
-        raise ValueError(cause)
+    if not has_law(family):
+        raise ValueError(
+            f"The {family.name} family gives only a variance and a deviance. Add a method "
+            "distribution(mean, dispersion) that returns a frozen SciPy distribution."
+        )
     if classifies or likelihood.is_multinomial:
         return Classes(likelihood, eta, weight)
     if isinstance(family, families.Tobit):
         return CensoredNormal(likelihood, eta, weight)
     if not np.all(np.asarray(dispersion) > 0):
         raise ValueError(
-            f"dispersion_ is {dispersion}: the model fits its training rows exactly, which leaves "
-            "nothing to estimate the spread of y from."
+            f"dispersion_ is {dispersion}: the model fits its training rows exactly, or has as "
+            "many coefficients as rows. Set dispersion_ from the residuals of other rows."
         )
     mean, spread = _checked_mean(likelihood, eta), dispersion / weight
     if hasattr(family, "distribution"):
@@ -241,4 +236,4 @@ def law_of(
             return NegativeBinomialCounts(likelihood, eta, mean, weight)
         case families.Binomial():
             return BinomialCounts(likelihood, eta, mean, weight)
-    return CompoundPoisson(family.power, mean, spread)
+    return TweedieLaw(family.power, mean, spread)

@@ -96,7 +96,8 @@ class Report:
 
         columns, notes = self._cells()
         heading, *body = zip(*columns, strict=True)
-        facts = " &middot; ".join(escape(" ".join(fact)) for fact in self._facts().items())
+        pairs = (escape(" ".join(fact)) for fact in self._facts().items())
+        facts = ", ".join(f'<span style="white-space:nowrap">{pair}</span>' for pair in pairs)
         return (
             f"<div><p><strong>{escape(self._title)}</strong><br>{facts}</p><table>"
             f"<thead>{row(heading, 'th')}</thead>"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from .._distributions.laws import why_no_law
+from .._distributions.laws import has_law
 from .._input.sources import Source
 from .._input.targets import read_weights
 from .._parameters import check_number, check_option
@@ -220,8 +220,7 @@ class _Analysis:
         family, likelihood = self.likelihood.family, self.likelihood
         if not likelihood.is_deviance or likelihood.is_multinomial:
             return -self.twice_loss / 2
-        is_series = isinstance(family, Tweedie) and 1 <= family.power < 3 and family.power != 2
-        if is_series or why_no_law(family):
+        if not has_law(family) or (isinstance(family, Tweedie) and family.power not in (0, 2, 3)):
             return math.nan
         dispersion = 1.0
         if family.has_dispersion:
