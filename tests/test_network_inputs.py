@@ -80,7 +80,7 @@ def test_wide_sparse_input(n_words):
 
 def test_a_factor_with_very_many_levels():
     rng = np.random.default_rng(0)
-    levels, effects = rng.integers(0, 8000, 50_000), rng.normal(size=8000)
+    levels, effects = rng.integers(0, 21_000, 130_000), rng.normal(size=21_000)
     X, y = levels[:, None], effects[levels] + rng.normal(size=len(levels))
     network = regressor(categorical_features=[0], linear_skip=False, n_networks=2).fit(X, y)
     assert np.mean((network.predict(X) - effects[levels]) ** 2) < 0.2

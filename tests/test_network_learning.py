@@ -98,11 +98,13 @@ def test_more_sign_units_enclose_a_circle_better():
         assert 1 - polygon.score(X, np.hypot(*X.T) < 1) == pytest.approx(excess, rel=0.2)
 
 
+@pytest.mark.parametrize("early_stopping", [True, False])
 @pytest.mark.parametrize("encoding", ["auto", "standard"])
-def test_seven_relu_layers_reach_the_noise_floor(encoding):
+def test_seven_relu_layers_reach_the_noise_floor(encoding, early_stopping):
     rng, x = np.random.default_rng(0), np.linspace(-1, 1, 200)[:, None]
     y = 2 * x[:, 0] + rng.normal(0, 0.33, 200)
     options = {"solver": "rmsprop", "batch_size": 40, "numeric_encoding": encoding}
+    options["early_stopping"] = early_stopping
     deep = network((10,) * 7, family="gaussian", linear_skip=False, **options).fit(x, y)
     assert mean_squared_error(2 * x, deep.predict(x)) < 0.1 * 0.33**2
 
@@ -115,19 +117,23 @@ def test_seven_relu_layers_reach_the_noise_floor(encoding):
         for name in ("constant", "invscaling", "adaptive", "linear", "cosine")
     ]
     + [{"batch_size": 1}, {"batch_size": 10**9}, {"dropout": 0.2}, {"shuffle": False}]
-    + [{"activation": name} for name in ("logistic", "probit", "softmax", "exp", "softplus")]
-    + [{"activation": ["tanh", "relu"]}, {"solver": "lbfgs", "alpha": 1e-3, "l1_ratio": 1.0}],
+    + [{"activation": name} for name in ("logistic", "probit", "softmax", "softplus", "sign")]
+    + [{"activation": "exp", "hidden_layer_sizes": 16, "numeric_encoding": "bins"}]
+    + [
+        {"activation": ["tanh", "relu"], "hidden_layer_sizes": (16, 16)},
+        {"solver": "lbfgs", "alpha": 1e-3, "l1_ratio": 1.0},
+    ],
     ids=str,
 )
 def test_every_way_of_training_learns_the_moons(moons, options):
     X, y = moons
-    assert network(numeric_encoding="standard", **options).fit(X, y).score(X, y) > 0.93
+    assert network(**{"numeric_encoding": "standard", **options}).fit(X, y).score(X, y) > 0.93
 
 
 @pytest.mark.parametrize(
     "remedy",
     [{"alpha": 0.01}, {"alpha": 0.003, "l1_ratio": 1.0}, {"weight_elimination": 0.003},
-     {"dropout": 0.5}, {"early_stopping": True}],
+     {"dropout": 0.7}, {"early_stopping": True}],
     ids=str,
 )  # fmt: skip
 def test_each_regulariser_helps_an_overfitted_network(remedy):
@@ -138,7 +144,7 @@ def test_each_regulariser_helps_an_overfitted_network(remedy):
         fitted = network((64, 64), max_iter=300, n_iter_no_change=300, **{**options, **changes})
         return log_loss(y[150:], fitted.fit(X[:150], y[:150]).predict_proba(X[150:]))
 
-    assert held_out_loss(**remedy) < 0.8 * held_out_loss()
+    assert held_out_loss(**remedy) < min(0.7 * held_out_loss(), 0.65)
 
 
 def test_l1_leaves_useless_columns_exactly_unused(friedman):

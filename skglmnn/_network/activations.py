@@ -54,21 +54,23 @@ class Activation(NamedTuple):
     function: Callable[..., Any] | None
     #: The standard deviation that a unit's input starts with, if its own inputs have size one.
     gain: float
+    #: How large the weights of such units tend to grow, which the automatic settings follow.
+    reach: float = 1.0
 
 
 ACTIVATIONS = {
     "identity": Activation(Identity.inverse, 1.0),
-    "logistic": Activation(Logit.inverse, 2.0),
-    "sigmoid": Activation(Logit.inverse, 2.0),
-    "probit": Activation(Probit.inverse, 1.25),
-    "softmax": Activation(None, 2.0),
-    "exp": Activation(Log.inverse, 0.25),
+    "logistic": Activation(Logit.inverse, 2.0, 4.0),
+    "sigmoid": Activation(Logit.inverse, 2.0, 4.0),
+    "probit": Activation(Probit.inverse, 1.25, 3.0),
+    "softmax": Activation(None, 2.0, 8.0),
+    "exp": Activation(Log.inverse, 0.25, 0.5),
     "relu": Activation(_relu, 2**0.5),
     "leaky_relu": Activation(_leaky_relu, 2**0.5),
-    "softplus": Activation(_softplus, 2**0.5),
+    "softplus": Activation(_softplus, 2**0.5, 2.0),
     "silu": Activation(_silu, 2**0.5),
-    "tanh": Activation(_tanh, 1.0),
-    "sign": Activation(_sign, 1.0),
+    "tanh": Activation(_tanh, 1.0, 2.0),
+    "sign": Activation(_sign, 1.0, 2.0),
 }
 
 

@@ -103,8 +103,10 @@ def step_routine(name: str, eliminates: bool) -> Routine:
                 g, means[i], squares[i], momentum, memory, epsilon, first, second
             )
             w = kept * w - pace * move
-            # A proximal step, so that L1 leaves exact zeros.
-            size = abs(w) - pace * (reach * l1 + shrink)
+            # A proximal step, so that L1 leaves exact zeros. Without the cap, a weight would vanish
+            # before its first gradient came.
+            pull = reach * l1
+            size = abs(w) - pace * ((pull if pull < due + due else due + due) + shrink)
             weights[i] = _ZERO if size < np.float32(1e-15) else math.copysign(size, w)
             gradient[i], means[i], squares[i] = _ZERO, _flushed(m, 1e-30), _flushed(v, 1e-35)
 

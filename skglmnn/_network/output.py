@@ -113,7 +113,8 @@ def fit_glm(
 ) -> np.ndarray:  # fmt: skip
     """Take a network without layers the rest of the way to the GLM's optimum."""
     ones = np.append(0.0, np.ones(design.n_columns - 1))
-    penalty = Penalty(l2 * ones, l1 * ones if l1 else None)
+    ends = np.full(len(ones), np.inf)
+    penalty = Penalty(l2 * ones, l1 * ones, -ends, ends) if l1 else Penalty(l2 * ones)
     return _solve_targets(
         likelihood, examples, design, start, lambda *_: penalty, n_threads=n_threads
     )
@@ -195,7 +196,7 @@ def leverage(features: np.ndarray) -> float:
     sample /= np.maximum(np.sqrt(np.einsum("ij,ij->j", sample, sample)), 1e-300)
     small = sample if len(sample) > sample.shape[1] else sample.T
     spectrum = np.linalg.eigvalsh(small.T @ small).clip(0)
-    return 1 + np.sum(spectrum / (spectrum + X.get("leps", 1e-2)))
+    return 1 + np.sum(spectrum / (spectrum + 1e-6))
 
 
 def build_output_layer(

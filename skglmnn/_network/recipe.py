@@ -17,7 +17,7 @@ X: dict[str, Any] = dict(
     nb=96,
     hidden=(64, 64, 32),
     M=4,
-    lr=0.008,
+    lr=0.01,
     avg=7,
     a=0.15,
     b=0.42,
@@ -35,8 +35,8 @@ X: dict[str, Any] = dict(
     inner_decay=1,
     last_decay=1.5,
     numbers_decay=2,
-    levels_shrink=0.3,
-    bins_shrink=0.25,
+    levels_shrink=0.4,
+    bins_shrink=0.45,
     inner_shrink=0.1,
     bins_pace=0.8,
     levels_pace=1.2,
@@ -171,8 +171,9 @@ class Recipe:
     is_lazy: bool
     max_epochs: int
     steps_per_epoch: int
-    #: Epochs without gain before training stops; None lets them grow with the epochs that gained.
-    patience: int | None
+    #: Epochs without gain before training stops, and how many more for each epoch before them.
+    patience: float
+    patience_growth: float
     tol: float
 
     @classmethod
@@ -188,28 +189,56 @@ class Recipe:
         n_steps = math.ceil(n_rows / batch_size)
         horizon = X["T"] * (max(n_rows, 100) / 1e4) ** X["spow"]
         budget = X["cap"] / X["T"] if validates else 1.5
-        max_epochs = int(np.clip(round(budget * horizon / n_steps), 3, 300))
+        max_epochs = np.clip(round(budget * horizon / n_steps), 3, 500)
+        # Plain layers can rest for long at the best linear fit.
+        wait = X["pat0"] / X["T"] * horizon if shape.embedding else 500
+        least_patience = np.clip(wait / n_steps, 1 if validates else 10, 50)
+
+        reach = min((ACTIVATIONS[name].reach for name in shape.hidden_activations), default=1.0)
         fan_in = max([encoder.n_dense * (not shape.embedding), *shape.hidden[:-1], 64])
-        rate = {"sgd": 0.02, "adadelta": 1.0, "rmsprop": 0.003}.get(solver, X["lr"])
-        rate *= 1 if solver == "adadelta" else (64 / fan_in) ** 0.7 * min(1, batch_size / 32) ** 0.5
+        rate = {"sgd": 0.02, "rmsprop": 0.003}.get(solver, X["lr"]) * reach
+        rate *= (64 / fan_in) ** 0.7 * min(1, batch_size / 32) ** 0.5
+        rate = _or(network.learning_rate_init, 1.0 if solver == "adadelta" else rate)
+
+        # The automatic penalty is in units of an adaptive step; other solvers get a slight ridge.
         restrains = (
             is_auto(network.alpha) and solver in ("adam", "rmsprop") and not network.l1_ratio
         )
         alpha = _or(network.alpha, 0.0 if restrains or shape.is_glm else 0.1 / max(n_rows, 1000))
-        restrains &= not (shape.is_glm or encoder.is_sparse)
-        nesterov = solver == "sgd" and network.nesterovs_momentum
+        restraint = min(1, batch_size / n_rows) ** 0.5 / max(reach, 1) ** 2
+        restraint *= restrains and not (shape.is_glm or encoder.is_sparse)
+        # Narrow layers need larger weights, and have less room to overfit.
+        restraint *= min(1, max(shape.hidden, default=64) / 64)
+        if not validates and n_rows >= FEWEST_TO_VALIDATE:
+            restraint *= X.get("nv", 3)
         n_table_rows = encoder.n_levels + encoder.n_numbers * encoder.is_sparse
+        is_lazy = n_table_rows > max(X.get("lz", 20_000), 4 * batch_size * entries_per_row)
         return cls(
-            n_members, n_rows, solver, "nesterov" if nesterov else solver, batch_size,
-            bool(network.shuffle), network.learning_rate, _or(network.learning_rate_init, rate),
-            network.power_t, network.beta_1 if solver == "adam" else network.momentum,
-            network.beta_2, network.epsilon, alpha * (1 - network.l1_ratio),
-            alpha * network.l1_ratio, network.weight_elimination, network.dropout,
-            restrains * min(1, batch_size / n_rows) ** 0.5, horizon,
-            n_table_rows > max(5000, 4 * batch_size * entries_per_row) and solver != "lbfgs",
-            int(_or(network.max_iter, max_epochs)), n_steps, _or(network.n_iter_no_change, None),
-            network.tol,
-        )  # fmt: skip
+            n_members=n_members,
+            n_rows=n_rows,
+            solver=solver,
+            rule="nesterov" if solver == "sgd" and network.nesterovs_momentum else solver,
+            batch_size=batch_size,
+            shuffle=bool(network.shuffle),
+            schedule=network.learning_rate,
+            rate=rate,
+            power_t=network.power_t,
+            momentum=network.beta_1 if solver == "adam" else network.momentum,
+            memory=network.beta_2,
+            epsilon=network.epsilon,
+            l2=alpha * (1 - network.l1_ratio),
+            l1=alpha * network.l1_ratio,
+            elimination=network.weight_elimination,
+            dropout=network.dropout,
+            restraint=restraint,
+            horizon=horizon,
+            is_lazy=is_lazy and solver != "lbfgs",
+            max_epochs=int(_or(network.max_iter, max_epochs)),
+            steps_per_epoch=n_steps,
+            patience=_or(network.n_iter_no_change, least_patience),
+            patience_growth=(X["pat"] - 1) * is_auto(network.n_iter_no_change),
+            tol=network.tol,
+        )
 
     @property
     def averaging(self) -> int:
@@ -223,7 +252,7 @@ class Recipe:
         return {
             "l2": self.l2, "l1": self.l1, "elimination": self.elimination,
             "decay": self.restraint * X.get(part + "_decay", 0),
-            "shrink": self.restraint * X.get(part + "_shrink", 0),
+            "shrink": self.restraint * X.get(part + "_shrink", 0) * (not (self.is_lazy and part == "levels")),
         }  # fmt: skip
 
     def fading(self, step: float) -> float:
@@ -249,7 +278,4 @@ class Recipe:
 
     def has_stalled(self, n_epochs: int, last_gain: int) -> bool:
         """Say whether to give up, when epoch number `last_gain` was the last to gain `tol`."""
-        if self.patience is not None:
-            return n_epochs - last_gain >= self.patience
-        least = np.clip(X["pat0"] / X["T"] * self.horizon / self.steps_per_epoch, 1, 30)
-        return n_epochs - last_gain >= (X["pat"] - 1) * last_gain + least
+        return n_epochs - last_gain >= self.patience + self.patience_growth * last_gain
