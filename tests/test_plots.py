@@ -49,7 +49,7 @@ def render():
 
 
 def legend_of(ax):
-    return [text.get_text().replace(r"\$", "$") for text in ax.get_legend().get_texts()]
+    return [text.get_text().replace(r"\$", "$").strip() for text in ax.get_legend().get_texts()]
 
 
 def test_coefficients_through_a_pipeline():
