@@ -4,12 +4,13 @@ import tracemalloc
 
 import glum
 import numpy as np
-import pandas as pd
 import statsmodels.api as sm
 from common import arguments, best_time
 from glm_data import correlated, images, policies, target
 from glm_race import POWERS, fitted, objective, race
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression, Ridge, TweedieRegressor
+from sklearn.preprocessing import OneHotEncoder
 
 from skglmnn import GLMClassifier, GLMRegressor
 from skglmnn.families import NegativeBinomial
@@ -111,8 +112,9 @@ def insurance(folder):
 
 
 def insurance_race(family, X, y, weight, totals):
-    encoded = pd.get_dummies(X, drop_first=True, sparse=True, dtype=float)
-    encoded = encoded.astype(pd.SparseDtype(float, 0)).sparse.to_coo().tocsr()
+    levels = OneHotEncoder(drop="first"), X.select_dtypes("category").columns
+    encoder = make_column_transformer(("passthrough", X.select_dtypes("number").columns), levels)
+    encoded = encoder.set_params(sparse_threshold=1).fit_transform(X)
     numbers_first = np.roll(np.arange(encoded.shape[1]), 2)
     options = {"power": POWERS[family], "link": "log", "alpha": 0, "solver": "newton-cholesky"}
 
@@ -128,8 +130,8 @@ def insurance_race(family, X, y, weight, totals):
         "glum": lambda tol: in_encoded_order(
             *fitted(glum_model(family, tol, alpha=0, drop_first=True), X, y, weight)
         ),
-        "sklearn, encoded": lambda tol: fitted(
-            TweedieRegressor(tol=tol, **options), encoded, y, weight
+        "sklearn": lambda tol: fitted(
+            TweedieRegressor(tol=tol, **options), encoder.fit_transform(X), y, weight
         ),
     }
     score = objective(family, encoded, y, 0, weight=weight)

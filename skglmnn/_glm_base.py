@@ -29,7 +29,7 @@ class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
     offset: Any
     exposure: Any
     solver: str
-    tol: float
+    tol: float | None
     max_iter: int
     verbose: int
     coef_: np.ndarray
@@ -56,7 +56,7 @@ class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
     def _check_shared_parameters(self) -> None:
         check_flag("fit_intercept", self.fit_intercept)
         check_option("solver", self.solver, ("auto", "newton", "hessian_free"))
-        check_number("tol", self.tol)
+        check_number("tol", self.tol or 0.0)
         check_integer("max_iter", self.max_iter)
         check_running(self)
 

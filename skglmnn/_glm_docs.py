@@ -63,9 +63,10 @@ categorical_features : "from_dtype" or array-like, default="from_dtype"
 solver : {"auto", "newton", "hessian_free"}, default="auto"
     "newton" forms the whole Hessian, for up to 5,000 coefficients. "hessian_free" takes L-BFGS,
     or working sets for a lasso or bounds. "auto" chooses by their cost.
-tol : float, default=1e-8
+tol : float, default=None
     The fit stops once its estimated distance from the optimum is below this. The distance is the
-    root of what the objective could still gain, over the loss, so it has no units.
+    root of what the objective could still gain, over the loss, so it has no units. None is 1e-8,
+    or 1e-6 for more than 5,000 coefficients.
 max_iter : int, default=1000
     The most iterations. Reaching it raises a ``ConvergenceWarning``.
 n_threads : int, default=None

@@ -11,6 +11,7 @@ from ._input.sources import is_dask
 from ._scoring import explained
 from ._task import Task, rows_of
 from .families import Binomial, Multinomial
+from .families._classes import most_likely
 from .families._likelihood import Likelihood
 
 
@@ -138,8 +139,11 @@ class ClassificationMixin(ClassifierMixin, BaseGLM):
         ndarray of shape (n_samples,)
             One of `classes_` for each row.
         """
-        scores = self.decision_function(X)
-        return self.classes_.take(scores > 0 if scores.ndim == 1 else scores.argmax(axis=1))
+        self._check_fitted()
+        if len(self.classes_) == 2:
+            return self.classes_.take(self.decision_function(X) > 0)
+        numbers = self._predict(X, (most_likely.address, self._likelihood.parameters, 1))
+        return self.classes_.take(numbers[:, 0].astype(np.intp))
 
     @lazy_on_dask(lambda self: (self.classes_.shape, np.float64))
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -101,6 +101,9 @@ def follow_path(
     for index in np.argsort(-alphas, kind="stable").tolist():
         if solver is None or alphas[index] == 0:
             solver = Solver(task.rows, task.likelihood, task.k, many=len(alphas) > 2, **options)
+            if len(alphas) > 1 and alphas[index] * l1_ratio > 0:
+                # Settling the free columns first keeps their error from freeing the others.
+                task.solve(solver, shape.at(1e6 * alphas[index], l1_ratio), settle=True)
         yield index, task.solve(solver, shape.at(alphas[index], l1_ratio))
 
 

@@ -45,13 +45,15 @@ class Task(NamedTuple):
         """Name the column that holds NaN or infinity, if one does."""
         self.rows.add_up(_refuse_non_finite, self.coefficients.schema)
 
-    def solve(self, solver: Solver, penalty: Penalty) -> Solution:
-        """Run a solver, and say so if what it returns is not the optimum."""
+    def solve(self, solver: Solver, penalty: Penalty, settle: bool = False) -> Solution:
+        """Run a solver, and say so if it misses the optimum; or just `settle` it for the next."""
         try:
-            solution = solver.solve(penalty)
+            solution = solver.solve(penalty, 1e-13 if settle else None)
         except NotFiniteError:
             self.refuse_non_finite()
             raise
+        if settle:
+            return solution
         if solution.status == "separated":
             names = self.coefficients.names[1:][solution.separated[1:]].tolist() or [
                 "the intercept"

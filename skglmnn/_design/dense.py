@@ -75,7 +75,14 @@ class DenseColumns:
         elif self.rows is not None:
             values = source[rows] if self.by_row else source.T[:, rows].T
         else:
-            values = source[rows] if picks is None else source[rows][:, picks]
+            values = source[rows]
+            if picks is not None:
+                # Along a row first, as each of its cache lines may hold several of the picks.
+                values = (
+                    values.take(picks, axis=1)
+                    if self.by_row and values.flags.c_contiguous
+                    else values[:, picks]
+                )
         return values.astype(dtype or self.dtype, copy=False)
 
     @functools.cached_property
@@ -100,7 +107,9 @@ class DenseColumns:
         source = self.source
         if not isinstance(source, np.ndarray) or self.dtype != np.float64 or self.rows is not None:
             return None
-        if len(self._runs) > 2 or not (self.by_row or self.stride == 8):
+        if (self.picks is not None and len(self._runs) > 2) or not (
+            self.by_row or self.stride == 8
+        ):
             return None
         return self.stride // 8, source.strides[1] // 8
 

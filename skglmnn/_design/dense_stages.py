@@ -142,7 +142,7 @@ def gram(dtype: type) -> Routine:
         width, heaviest = layout.n_dense + 1, 0.0
         for i in range(n):
             heaviest = h[i] if h[i] > heaviest else heaviest
-        if heaviest == 0.0:
+        if heaviest < 1e-290:
             return
         step, tall = (width + 15) & -16 | 16 * (width > 128), (n + 15) & -16 | 16
         weighted = at(shift(block, _block_size(layout)), dtype)

@@ -11,29 +11,39 @@ from .._numba.matmul import add_scaled
 from .._numba.pointers import at, shift
 from .layout import Layout
 
-# Both formats give a row as a range of entries, and an entry as a slot and a value.
+# Both formats give a row as a range of entries, and an entry as a slot and a value. `view` holds
+# the layout's fields in registers, where no store can be suspected of changing them.
 
 
 @inline
-def factor_entries(layout: Any, row: int) -> tuple[int, int]:
-    return 0, layout.n_factors
+def _view(layout: Any) -> tuple[Any, ...]:
+    arrays = (
+        at(layout.starts, np.int64),
+        at(layout.indices, np.int32),
+        at(layout.values, np.float64),
+    )
+    return arrays + (layout.n_factors, layout.n_rows)
 
 
 @inline
-def factor_entry(layout: Any, row: int, entry: int) -> tuple[int, float]:
-    code = at(layout.indices, np.int32)[entry * layout.n_rows + row]
-    return at(layout.starts, np.int64)[entry] + code, 1.0
+def factor_entries(view: Any, row: int) -> tuple[int, int]:
+    return 0, view[3]
 
 
 @inline
-def csr_entries(layout: Any, row: int) -> tuple[int, int]:
-    starts = at(layout.starts, np.int64)
-    return starts[row], starts[row + 1]
+def factor_entry(view: Any, row: int, entry: int) -> tuple[int, float]:
+    starts, codes, _, _, n_rows = view
+    return starts[entry] + codes[entry * n_rows + row], 1.0
 
 
 @inline
-def csr_entry(layout: Any, row: int, entry: int) -> tuple[int, float]:
-    return 1 + at(layout.indices, np.int32)[entry], at(layout.values, np.float64)[entry]
+def csr_entries(view: Any, row: int) -> tuple[int, int]:
+    return view[0][row], view[0][row + 1]
+
+
+@inline
+def csr_entry(view: Any, row: int, entry: int) -> tuple[int, float]:
+    return 1 + view[1][entry], view[2][entry]
 
 
 FACTORS = factor_entries, factor_entry
@@ -54,27 +64,34 @@ def stages(entries: Callable[..., Any], entry: Callable[..., Any], single: bool)
     def multiply(
         layout: Layout, start: int, n: int, k: int, coef: Doubles, eta: Doubles, block: Doubles
     ) -> None:
+        view = _view(layout)
         for i in range(n):
-            first, stop = entries(layout, start + i)
-            total = 0.0
-            for index in range(first, stop):
-                slot, value = entry(layout, start + i, index)
+            first, stop = entries(view, start + i)
+            # Two sums, so that their additions overlap.
+            even = odd = 0.0
+            for pair in range((stop - first) >> 1 if single else 0):
+                slot, value = entry(view, start + i, first + 2 * pair)
+                other_slot, other = entry(view, start + i, first + 2 * pair + 1)
+                even, odd = even + value * coef[slot], odd + other * coef[other_slot]
+            for index in range(stop - ((stop - first) & 1) if single else first, stop):
+                slot, value = entry(view, start + i, index)
                 if single:
-                    total += value * coef[slot]
+                    even += value * coef[slot]
                 else:
                     add_scaled(k, value, shift(coef, slot * k), shift(eta, i * k))
             if single:
-                eta[i] += total
+                eta[i] += even + odd
 
     def scatter(square: bool) -> Routine:
         def transposed(
             layout: Layout, start: int, n: int, k: int, r: Doubles, out: Doubles, block: Doubles
         ) -> None:
+            view = _view(layout)
             for i in range(n):
-                first, stop = entries(layout, start + i)
+                first, stop = entries(view, start + i)
                 residual = r[i]
                 for index in range(first, stop):
-                    slot, value = entry(layout, start + i, index)
+                    slot, value = entry(view, start + i, index)
                     value = value * value if square else value
                     if single:
                         out[slot] += value * residual
@@ -87,18 +104,19 @@ def stages(entries: Callable[..., Any], entry: Callable[..., Any], single: bool)
         layout: Layout, start: int, n: int, k: int, h: Doubles, out: Doubles, block: Doubles
     ) -> None:
         # The Gram stage of the dense columns has finished with the room after the block.
-        dense = shift(block, layout.scratch_size - layout.n_dense - 1)
+        view, width, n_slots = _view(layout), layout.n_dense + 1, layout.n_slots
+        dense = shift(block, layout.scratch_size - width)
         dense[0] = 1.0
         for i in range(n):
-            first, stop = entries(layout, start + i)
-            for j in range(layout.n_dense):
-                dense[j + 1] = block[i * layout.row_step + j * layout.column_step]
+            first, stop = entries(view, start + i)
+            for j in range(1, width):
+                dense[j] = block[i * layout.row_step + (j - 1) * layout.column_step]
             for index in range(first, stop):
-                slot, value = entry(layout, start + i, index)
-                weight, totals = h[i] * value, shift(out, slot * layout.n_slots)
-                add_scaled(layout.n_dense + 1, weight, dense, totals)
+                slot, value = entry(view, start + i, index)
+                weight, totals = h[i] * value, shift(out, slot * n_slots)
+                add_scaled(width, weight, dense, totals)
                 for other in range(index, stop):
-                    slot, value = entry(layout, start + i, other)
+                    slot, value = entry(view, start + i, other)
                     totals[slot] += weight * value
 
     return Stages(routine(multiply), scatter(False), scatter(True), routine(gram))

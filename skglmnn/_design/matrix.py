@@ -70,6 +70,17 @@ def _reduce_rows(
     return len(buffer)
 
 
+@kernel
+def _symmetrise(flat: OutVector, size: int) -> None:
+    for first in range(0, len(flat), size * size):
+        gram = shift(pointer(flat), first)
+        for top in range(0, size, 16):
+            for j in range(top, size):
+                for i in range(top, min(top + 16, j)):
+                    total = gram[i * size + j] + gram[j * size + i]
+                    gram[i * size + j] = gram[j * size + i] = total
+
+
 NOTHING = np.empty(0)
 
 
@@ -79,11 +90,11 @@ class Design:
     Parameters
     ----------
     n_rows : int
-    numbers : DenseColumns, canonical float64 CSR, or None
+    numbers : DenseColumns, float64 CSR without duplicates, or None
     codes : int32 array of shape (n_factors, n_rows), or None
     level_counts : for each factor, how many codes there are
     slots : for each column, its place among intercept, numbers and levels; None for all in order
-    centre : what to subtract from each dense column, or None
+    centre : what to subtract from each numeric column (of a sparse one, its entries), or None
     """
 
     def __init__(
@@ -142,17 +153,37 @@ class Design:
         Any value within a column's spread keeps products exact; solvers see to the true mean.
         """
         if self.dense is None:
-            return None
+            return self._sparse_centre() if self.is_sparse and self.n_rows > 1 else None
         low, median, high = self.quantiles()
         with np.errstate(invalid="ignore"):
             return None if (np.abs(median) <= 2 * (high - low)).all() else median
+
+    def _sparse_centre(self) -> np.ndarray | None:
+        """A column far from zero for its spread has no zeros, so it can be centred as it is."""
+        matrix = self.numbers
+        (first, last), ends = matrix.indptr[[0, -2]], matrix.indptr[[1, -1]]
+        columns, here, there = np.intersect1d(
+            matrix.indices[first : ends[0]], matrix.indices[last : ends[1]], True, True
+        )
+        one, other = matrix.data[first + here], matrix.data[last + there]
+        far = (np.abs(one) > 100 * np.abs(one - other)) & (np.abs(one) > 1)
+        if not far.any():
+            return None
+        far &= np.bincount(matrix.indices)[columns] == self.n_rows
+        centre = np.zeros(matrix.shape[1])
+        centre[columns[far]] = one[far]
+        return centre if far.any() else None
 
     def shifts(self) -> np.ndarray:
         """Return what has been subtracted from each column."""
         shifts = np.zeros(self.n_slots)
         if self.centre is not None:
-            shifts[1 : 1 + self.n_dense] = self.centre
+            shifts[1 : 1 + len(self.centre)] = self.centre
         return self.from_slots(shifts)
+
+    def is_level(self) -> np.ndarray:
+        """Mark the columns that are levels of factors."""
+        return self.from_slots(np.arange(self.n_slots) >= self.n_slots - sum(self.level_counts))
 
     def take(self, rows: np.ndarray, copy: bool = False) -> "Design":
         """Keep some rows. Dense columns are copied only on request."""
@@ -171,7 +202,7 @@ class Design:
         if len(picks) == 0:
             return Design(self.n_rows)
         if self.dense is None or self.codes is not None:
-            return Design(self.n_rows, self._as_csr[:, picks].sorted_indices())
+            return Design(self.n_rows, self._as_csr[:, picks])
         centre = None if self.centre is None else self.centre[picks]
         return Design(self.n_rows, self.dense.select(picks), centre=centre)
 
@@ -185,7 +216,11 @@ class Design:
     def _as_csr(self) -> Any:
         """Every slot but the intercept."""
         if self.is_sparse:
-            return self.numbers
+            matrix = self.numbers
+            if self.centre is not None:
+                values = matrix.data - self.centre[matrix.indices]
+                matrix = sp.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+            return matrix
         parts = [sp.csr_array(self.dense_values())] if self.dense is not None else []
         parts += [self._indicators()] if self.codes is not None else []
         return sp.hstack(parts or [sp.csr_array((self.n_rows, 0))], format="csr")
@@ -218,10 +253,9 @@ class Design:
         return sums if self.slots is None else sums[self.slots]
 
     def finish_gram(self, flat: np.ndarray) -> np.ndarray:
-        """Make symmetric matrices over the columns from what Gram stages added up."""
-        halves = flat.reshape(-1, self.n_slots, self.n_slots)
-        grams = halves + halves.transpose(0, 2, 1)
-        grams.reshape(len(grams), -1)[:, :: self.n_slots + 1] *= 0.5
+        """Make symmetric matrices over the columns from what Gram stages added up, in place."""
+        _symmetrise(flat, self.n_slots)
+        grams = flat.reshape(-1, self.n_slots, self.n_slots)
         return grams if self.slots is None else grams.take(self.slots, 1).take(self.slots, 2)
 
     # Kernels
@@ -231,7 +265,7 @@ class Design:
         if not self.is_sparse:
             starts = 1 + self.n_dense + np.cumsum([0, *self.level_counts], dtype=np.int64)
             return np.ascontiguousarray(self.codes, np.int32), starts, None
-        matrix = self.numbers
+        matrix = self._as_csr
         arrays = (matrix.indices, np.int32), (matrix.indptr, np.int64), (matrix.data, np.float64)
         indices, starts, values = (np.ascontiguousarray(*pair) for pair in arrays)
         return indices, starts, values
@@ -239,6 +273,9 @@ class Design:
     def layout(self, k: int, second: Second = None, transposed: bool = True) -> np.ndarray:
         """Describe the matrix to kernels, with the stages for k outputs."""
         key = k == 1, second, transposed
+        if second is None and self.n_rows <= 2000:
+            # On few rows, building another layout takes longer than it saves.
+            key = next((known for known in self._layouts if known[0] == key[0] and known[1]), key)
         if key not in self._layouts:
             self._layouts[key] = self._build_layout(*key)
         return self._layouts[key]
@@ -298,23 +335,33 @@ class Design:
         for any number of threads. Each call is short, so Ctrl-C is heard.
         """
         work = self.n_rows * row_work
+        if work < 2 * _CHUNK_WORK:
+            visit(0, self.n_rows, total := np.zeros(size))
+            return total
         # Each chunk has sums of its own, which must stay small beside the data.
         affordable = self.n_rows * (self.n_dense + self.n_indexed + 4) / (24 * size + 1)
         wanted = min(work / _CHUNK_WORK, max(2, affordable), _MAX_CHUNKS, self.n_rows)
         n_chunks = 1 << int(max(wanted, 1)).bit_length() - 1
         rows_per_call = max(1024, int(_CALL_WORK / row_work) & -1024)
 
+        # Fresh memory costs more to touch than to add to, so all but the result's is kept.
+        spare = vars(self).pop("_spare", NOTHING)
+        spare = spare if len(spare) >= (n_chunks - 1) * size else np.empty((n_chunks - 1) * size)
+        buffers = [np.empty(size), *(spare[chunk * size :] for chunk in range(n_chunks - 1))]
+
         def add_chunk(chunk: int) -> np.ndarray:
-            sums, stop = np.zeros(size), (chunk + 1) * self.n_rows // n_chunks
+            sums, stop = buffers[chunk][:size], (chunk + 1) * self.n_rows // n_chunks
+            sums.fill(0.0)
             for start in range(chunk * self.n_rows // n_chunks, stop, rows_per_call):
                 checkpoint()
                 visit(start, min(start + rows_per_call, stop), sums)
             return sums
 
         total, *others = parallel_map(add_chunk, range(n_chunks), threads)
-        for sums in others:
-            with np.errstate(invalid="ignore", over="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
+            for sums in others:
                 total += sums
+        self._spare = spare
         return total
 
     def predict(
@@ -353,13 +400,15 @@ class Design:
         def visit(start: int, stop: int, sums: np.ndarray) -> None:
             _reduce_rows(layouts, start, stop, k, flat, second is not None, sums)
 
-        return self.add_up(visit, self.row_work(k, second == "double"), size, n_threads)
+        return self.add_up(visit, self.row_work(k, second is not None), size, n_threads)
 
     def transposed(self, r: np.ndarray, n_threads: int = 1) -> np.ndarray:
         """Return X.T @ r, for a vector or a matrix."""
         sums = self._reduce(r, None, self.n_slots * (r.size // self.n_rows), n_threads)
         return self.from_slots(sums.reshape(self.n_slots, *r.shape[1:]))
 
-    def gram(self, weights: np.ndarray, n_threads: int = 1) -> np.ndarray:
+    def gram(
+        self, weights: np.ndarray, n_threads: int = 1, second: Second = "double"
+    ) -> np.ndarray:
         """Return X.T @ diag(weights) @ X, for weights that are not negative."""
-        return self.finish_gram(self._reduce(weights, "double", self.n_slots**2, n_threads))[0]
+        return self.finish_gram(self._reduce(weights, second, self.n_slots**2, n_threads))[0]

@@ -18,7 +18,7 @@ class Table(NamedTuple):
     """X as models read it. Its numbers have not been checked: see `Schema.refuse_non_finite`."""
 
     n_rows: int
-    #: The numeric columns: `DenseColumns`, canonical float64 CSR, or None.
+    #: The numeric columns: `DenseColumns`, float64 CSR without duplicates, or None.
     numbers: Any
     #: int32, factors x rows, or None. An unseen level's code is the number of known levels.
     codes: np.ndarray | None

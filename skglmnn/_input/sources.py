@@ -2,7 +2,7 @@
 
 import datetime
 import functools
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -10,11 +10,14 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 
 from .._design import DenseColumns
+from .._numba.jit import Indices, array, kernel
+from .._numba.pointers import pointer
 
 Kind = Literal["number", "category", "text", "date"]
 #: An integer for each row, -1 where the value is missing, and the label that each stands for.
 Coded = tuple[np.ndarray, list[Any]]
 
+_Columns = Annotated[np.ndarray, array(np.int32)]
 # Below this many rows, visiting a frame's columns one by one costs more than copying it whole.
 _FEW_ROWS = 32
 _DATES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
@@ -108,13 +111,33 @@ class Source:
         return self
 
 
+@kernel
+def _has_duplicates(starts: Indices, columns: _Columns, n_columns: int) -> bool:
+    rising = True
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row] + 1, starts[row + 1] if rising else 0):
+            rising &= pointer(columns)[entry] > pointer(columns)[entry - 1]
+    last_row = np.empty(0 if rising else n_columns, np.int64)
+    last_row[:] = -1
+    for row in range(0 if rising else len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            if last_row[columns[entry]] == row:
+                return True
+            last_row[columns[entry]] = row
+    return False
+
+
 class SparseSource(Source):
     """A SciPy sparse matrix of any format."""
 
     def __init__(self, X: Any, labels: list[Any] | None = None) -> None:
-        # A new object, as even asking whether the format is canonical writes to it.
         matrix = sp.csr_array(X, dtype=np.float64)
-        if not matrix.has_canonical_format:
+        starts, columns = (
+            matrix.indptr.astype(np.int64),
+            matrix.indices.astype(np.int32, copy=False),
+        )
+        # SciPy would sort each row to find out, which can take longer than the fit.
+        if _has_duplicates(starts, np.ascontiguousarray(columns), matrix.shape[1]):
             matrix = matrix.copy()
             matrix.sum_duplicates()
         super().__init__(matrix, labels)

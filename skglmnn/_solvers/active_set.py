@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._design.matrix import Second
 from .face import Face, FaceFactor, find_face
 from .penalty import FlatPenalty
 from .problem import Point, Problem
@@ -135,6 +136,9 @@ class ActiveSet:
         diagonal[self.factor.members[scale > 0]] = scale[scale > 0] ** -2
         return diagonal
 
+    def known_rate(self) -> float:
+        return 1.0
+
     def condition(self) -> float:
         return max(self.factor.least_pivot, 1e-13) ** -0.5
 
@@ -144,7 +148,7 @@ class LazyActiveSet(ActiveSet):
 
     def __init__(self, problem: Problem, unpenalised: np.ndarray) -> None:
         super().__init__(problem, unpenalised)
-        self.request = None
+        self.request, self.is_sound = None, True
 
     def move_to(self, problem: Problem, unpenalised: np.ndarray) -> None:
         """Go on with other columns, among which the members keep their places."""
@@ -163,7 +167,7 @@ class LazyActiveSet(ActiveSet):
 
     def _cost(self) -> float:
         size, problem = self.factor.size, self.problem
-        work = size**2 * (problem.rows.n_rows / 45 + size / 100 + 30)
+        work = size**2 * (problem.rows.n_rows / 70 + size / 100 + 30)
         return 0.5 + work / (problem.sweep_work() + 2 * size**2 + 500_000)
 
     def wants_refresh(self, size: float, rate: float, target: float) -> bool:
@@ -174,9 +178,12 @@ class LazyActiveSet(ActiveSet):
     def _add(self, entering: np.ndarray) -> None:
         design, threads = self.problem.rows.design, self.problem.n_threads
         rows = np.concatenate([self.factor.members, entering])
-        if len(entering) * design.n_columns > len(rows) ** 2:
+        if len(entering) * design.n_columns >= len(rows) ** 2:
             columns = np.union1d(0, rows)
-            hessian = design.select(columns).gram(self.curvature[:, 0], threads)
+            # A Hessian that will go out of date anyway can come from float32.
+            rough = self.is_sound and len(rows) > 200 and not self.problem.likelihood.is_quadratic
+            precision: Second = "single" if rough else "double"
+            hessian = design.select(columns).gram(self.curvature[:, 0], threads, precision)
             rows = np.searchsorted(columns, rows)
             columns = rows[self.factor.size :]
         else:
@@ -184,7 +191,14 @@ class LazyActiveSet(ActiveSet):
             weighted[:, entering > 0] = design.dense.select(entering[entering > 0] - 1).to_array()
             hessian = design.transposed(weighted * self.curvature, threads)
             columns = np.arange(len(entering))
+        members = np.concatenate([self.factor.members, entering])
         self.factor.add(entering, hessian, rows, columns, self.penalty.ridge)
+        if self.is_sound and not (
+            self.factor.least_pivot > SINGLE_PIVOT and self.factor.scale.all()
+        ):
+            self.is_sound = False
+            self.factor.clear()
+            self._add(members)
 
     def _room(self, n_members: int) -> int:
         # The lasso never needs more members than there are rows.

@@ -20,18 +20,22 @@ def _eliminator(blocked: bool) -> Any:
         factor: OutMatrix, first: int, size: int, floor: float, drop: bool, pivots: OutVector
     ) -> int:
         row_step, entries = factor.shape[1], pointer(factor)
-        buffer = np.empty(size * _PANEL)
+        buffer = np.empty(size)
         negated, panel = pointer(buffer), _PANEL if blocked else size
         for top in range(0, size, panel):
             bottom, left = min(top + panel, size), max(top, first)
-            if blocked and top:
-                for i in range(top):
-                    for j in range(bottom - top):
-                        negated[i * _PANEL + j] = -entries[i * row_step + top + j]
-                matmul(
-                    bottom - top, size - left, top, negated, 1, _PANEL, shift(entries, left),
-                    row_step, shift(entries, top * row_step + left), row_step, True,
-                )  # fmt: skip
+            # The product can only be added, so the panel is negated before and after.
+            for turn in range(2 if blocked and top else 0):
+                for i in range(top, bottom):
+                    row = shift(entries, i * row_step + left)
+                    for j in range(size - left):
+                        row[j] = -row[j]
+                if blocked and turn == 0:
+                    matmul(
+                        bottom - top, size - left, top, shift(entries, top), 1, row_step,
+                        shift(entries, left), row_step, shift(entries, top * row_step + left),
+                        row_step, True,
+                    )  # fmt: skip
             for j in range(top, bottom):
                 left = max(j, first)
                 row = shift(entries, j * row_step + left)
@@ -114,10 +118,19 @@ def backward(factor: np.ndarray, size: int, x: Any) -> None:
 
 
 @kernel
-def solve_triangles(factor: Matrix, size: int, both: bool, values: OutVector) -> None:
-    """Apply the inverse of R'R if `both`, and otherwise of R."""
-    forward(factor, size if both else 0, pointer(values))
-    backward(factor, size, pointer(values))
+def solve_scaled(factor: Matrix, scale: Vector, values: Vector, out: OutVector) -> None:
+    """Apply D (R'R)⁻¹ D, where D is the diagonal `scale`. `out` may be `values`."""
+    for j in range(len(scale)):
+        out[j] = values[j] * scale[j]
+    forward(factor, len(scale), pointer(out))
+    backward(factor, len(scale), pointer(out))
+    for j in range(len(scale)):
+        out[j] *= scale[j]
+
+
+@kernel
+def _solve_upper(factor: Matrix, values: OutVector) -> None:
+    backward(factor, len(values), pointer(values))
 
 
 class Factor:
@@ -141,14 +154,14 @@ class Factor:
 
     def solve(self, values: np.ndarray) -> np.ndarray:
         """Apply the inverse of H + ridge."""
-        values = values * self.scale
-        solve_triangles(self.factor, len(values), True, values)
-        return values * self.scale
+        out = np.empty(len(values))
+        solve_scaled(self.factor, self.scale, values, out)
+        return out
 
     def null_direction(self, dropped: np.ndarray) -> np.ndarray:
         """Mix the dropped columns, each less its regression on the columns before it."""
         mix = np.sqrt(np.arange(1.0, len(dropped) + 1) / len(dropped))
         values = -(np.triu(self.factor)[:, dropped] * mix).sum(axis=1)
-        solve_triangles(self.factor, len(values), False, values)
+        _solve_upper(self.factor, values)
         values[dropped] = mix
         return values * self.scale

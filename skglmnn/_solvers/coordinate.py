@@ -1,92 +1,164 @@
-"""Proximal Newton steps by coordinate descent, for active sets too large to factor."""
+"""Proximal Newton steps without a Hessian, for active sets too large to factor.
+
+Coordinate descent finds the face, and conjugate gradients cross it: the first alone crawls on
+correlated columns.
+"""
 
 import math
 from typing import Annotated, Any
 
 import numpy as np
 
-from .._numba.jit import Indices, Matrix, OutMatrix, OutVector, Vector, array, summing_kernel
+from .._numba.jit import (
+    Indices,
+    Matrix,
+    OutMatrix,
+    OutVector,
+    Vector,
+    array,
+    inline,
+    summing_kernel,
+)
 from .._numba.pointers import pointer, shift
 from .._numba.threads import checkpoint
 from .face import find_face
 from .penalty import FlatPenalty
 from .problem import Point, Problem
+from .quasi_newton import dot
 
 _RowNumbers = Annotated[np.ndarray, array(np.uint32)]
-# Passes between extrapolations
-_PASSES = 6
 # The descent ends when a pass gains this share of what all have gained.
-_ENOUGH = 1e-5
+_ENOUGH = 1e-3
+# What `_visit` does with each coordinate
+_MOMENTS, _SLOPE, _MOVE, _DESCEND = range(4)
+
+
+@inline
+def _gather(count: int, where: Any, entries: Any, values: Any) -> float:
+    total = 0.0
+    for entry in range(count):
+        total += entries[entry] * values[where[entry]]
+    return total
 
 
 @summing_kernel
-def _moments(
+def _visit(
     starts: Indices, rows: _RowNumbers, values: Vector, weight: Matrix, probability: Matrix,
-    coordinates: Indices, first: OutVector, second: OutVector,
-) -> None:  # fmt: skip
-    k = len(weight)
+    total_weight: float, action: int, coordinates: Indices, terms: OutMatrix, state: OutMatrix,
+    x: OutVector,
+) -> float:  # fmt: skip
+    """Go through some coordinates, and return what a descent gained.
+
+    The rows of `terms` are each one's mean, curvature, ridge, lasso and bounds. A column with a
+    mean counts as centred, as if the intercept moved with it. The model's gradient in class c's
+    eta is `state[c] - weight[c] * state[-1]`; the last row ties the classes together.
+    """
+    (k, n), gain = weight.shape, 0.0
+    mix, total_pull = shift(pointer(state), k * n), state[0].sum()
     for index in range(len(coordinates)):
         j, c = coordinates[index] // k, coordinates[index] % k
-        total = squares = 0.0
-        for entry in range(starts[j], starts[j + 1]):
-            i, value = pointer(rows)[entry], pointer(values)[entry]
-            part = value * (weight[c, i] * (1.0 - probability[c, i]) if k > 1 else weight[0, i])
-            total, squares = total + part, squares + part * value
-        first[index], second[index] = total, squares
-
-
-@summing_kernel
-def _passes(
-    starts: Indices, rows: _RowNumbers, values: Vector, weight: Matrix, probability: Matrix,
-    coordinates: Indices, terms: Matrix, total_weight: float, pull: OutMatrix, mix: OutVector,
-    trail: OutMatrix,
-) -> tuple[float, float]:  # fmt: skip
-    """Fill each row of `trail` with a pass from the row before; return all gain and the last.
-
-    The model's gradient in eta is `pull - weight * mix`; the second part ties classes together.
-    A column with a mean counts as centred, as if the intercept moved with it.
-    """
-    k, gain, last = len(weight), 0.0, 0.0
-    total_pull = pull.sum()
-    for number in range(1, len(trail)):
-        last = 0.0
-        for index in range(len(coordinates)):
-            j, c = coordinates[index] // k, coordinates[index] % k
-            mean, curvature, ridge, lasso, lower, upper = terms[index]
-            own, heft = shift(pointer(pull), c * len(mix)), shift(pointer(weight), c * len(mix))
-            where, entries = shift(pointer(rows), starts[j]), shift(pointer(values), starts[j])
-            count, slope = starts[j + 1] - starts[j], -mean * total_pull
-            if k == 1:
-                for entry in range(count):
-                    slope += entries[entry] * own[where[entry]]
-            else:
-                for entry in range(count):
-                    i = where[entry]
-                    slope += entries[entry] * (own[i] - heft[i] * mix[i])
-            old = trail[number - 1, index]
-            aim = old * curvature - slope
-            new = math.copysign(max(abs(aim) - lasso, 0.0), aim) / (curvature + ridge)
-            new = trail[number, index] = min(max(new, lower), upper)
-            change = new - old
-            if change == 0:
+        own, heft = shift(pointer(state), c * n), shift(pointer(weight), c * n)
+        share = shift(pointer(probability), c * n)
+        where, entries = shift(pointer(rows), starts[j]), shift(pointer(values), starts[j])
+        count, mean, change = starts[j + 1] - starts[j], terms[0, index], x[index]
+        if action == _MOMENTS:
+            squares = 0.0
+            for entry in range(count):
+                i = where[entry]
+                squares += entries[entry] ** 2 * heft[i] * (1.0 - share[i] if k > 1 else 1.0)
+            terms[0, index], terms[1, index] = _gather(count, where, entries, heft), squares
+            continue
+        if action != _MOVE:
+            slope = _gather(count, where, entries, own) - mean * total_pull
+            for entry in range(count if k > 1 else 0):
+                slope -= entries[entry] * heft[where[entry]] * mix[where[entry]]
+            if action == _SLOPE:
+                x[index] = slope
                 continue
-            last += (curvature + ridge) * change * change
+            aim, stiffness = x[index] * terms[1, index] - slope, terms[1, index] + terms[2, index]
+            new = math.copysign(max(abs(aim) - terms[3, index], 0.0), aim) / stiffness
+            new = min(max(new, terms[4, index]), terms[5, index])
+            change, x[index] = new - x[index], new
+            gain += stiffness * change * change
+        if change != 0:
             total_pull += change * mean * total_weight
             for entry in range(count):
                 own[where[entry]] += change * entries[entry] * heft[where[entry]]
             for entry in range(count if k > 1 else 0):
-                mix[where[entry]] += change * entries[entry] * probability[c, where[entry]]
-        gain += last
-    return gain, last
+                mix[where[entry]] += change * entries[entry] * share[where[entry]]
+    return gain
 
 
-def _extrapolate(trail: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """Anderson's estimate of where the passes lead."""
-    changes = np.diff(trail, axis=0) * scale
-    products = np.einsum("ai,bi->ab", changes, changes)
-    products += 1e-12 * products.trace() * np.eye(len(products))
-    shares = np.linalg.solve(products, np.ones(len(products)))
-    return np.einsum("a,ai->i", shares / shares.sum(), trail[1:])
+class _QuadraticModel:
+    """The model of one step, over the coordinates that may move."""
+
+    def __init__(self, owner: "CoordinateDescent", point: Point, moving: np.ndarray) -> None:
+        problem = owner.problem
+        weights = problem.rows.weights(problem.weight_scale).T
+        gradient, curvature = problem.rows.derivatives(
+            problem.likelihood_at(point.theta), problem.coef(point.theta), problem.n_threads
+        )
+        probability = np.ascontiguousarray(curvature.T)
+        weight = probability * weights
+        self.total_weight = weight.sum()
+        self.arrays = (*owner.arrays, weight, probability, self.total_weight)
+        self.state = np.zeros((problem.k + 1, problem.rows.n_rows))
+        np.multiply(gradient.T, weights, out=self.state[:-1])
+        self.moving, self.x = moving, point.theta[moving]
+        self.terms = np.stack([self.x, self.x, *(field[moving] for field in owner.penalty[:4])])
+        self._visit(_MOMENTS)
+        first, squares = self.terms[:2].copy()
+        self.terms[0] = first / self.total_weight * owner.centres
+        self.terms[1] = np.maximum(squares - self.terms[0] * first, 1e-14 * squares + 1e-300)
+
+    def _visit(self, action: int) -> float:
+        checkpoint()
+        return _visit(*self.arrays, action, self.moving, self.terms, self.state, self.x)
+
+    def descend(self) -> float:
+        """Take a pass of coordinate descent, and return its gain."""
+        return self._visit(_DESCEND)
+
+    def cross_face(self, max_steps: int) -> tuple[float, bool]:
+        """Move by conjugate gradients; return the gain, and whether all of the move was taken."""
+        lasso, lower, upper = self.terms[3:]
+        free = np.flatnonzero((lower < self.x) & (self.x < upper) & ((self.x != 0) | (lasso == 0)))
+        coordinates, terms, x = self.moving[free], self.terms.take(free, axis=1), self.x[free]
+        _, curvature, ridge, lasso, lower, upper = terms
+
+        def times_hessian(direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            effect, product = np.zeros(self.state.shape), np.empty(len(x))
+            _visit(*self.arrays, _MOVE, coordinates, terms, effect, direction)
+            _visit(*self.arrays, _SLOPE, coordinates, terms, effect, product)
+            return product + ridge * direction, effect
+
+        slope = np.empty(len(x))
+        _visit(*self.arrays, _SLOPE, coordinates, terms, self.state, slope)
+        slope += ridge * x + lasso * np.sign(x)
+        low = np.where((x > 0) & (lasso > 0), np.maximum(lower, 0), lower)
+        high = np.where((x < 0) & (lasso > 0), np.minimum(upper, 0), upper)
+        move, residual, inverse = np.zeros(len(x)), -slope, 1 / (curvature + ridge)
+        direction = residual * inverse
+        size = first_size = dot(residual, direction)
+        for _ in range(max_steps):
+            checkpoint()
+            product = times_hessian(direction)[0]
+            if not (bend := dot(direction, product)) > 0:
+                break
+            move += size / bend * direction
+            residual -= size / bend * product
+            size, last_size = dot(residual, residual * inverse), size
+            if size < _ENOUGH * first_size:
+                break
+            direction = residual * inverse + size / last_size * direction
+        for share in (1.0, 0.3, 0.1, 0.01):
+            moved = np.clip(x + share * move, low, high)
+            product, effect = times_hessian(moved - x)
+            if (gain := -dot(moved - x, 2 * slope + product)) > 0:
+                self.x[free] = moved
+                self.state += effect
+                return gain, share == 1
+        return 0.0, False
 
 
 class CoordinateDescent:
@@ -96,8 +168,7 @@ class CoordinateDescent:
     age = 0.0
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.matrix = problem, problem.rows.design.to_csc()
-        matrix = self.matrix
+        self.problem, matrix = problem, problem.rows.design.to_csc()
         self.arrays = matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), matrix.data
         # With one output the intercept is eliminated, which centres every column.
         self.centres = problem.fit_intercept and problem.k == 1
@@ -117,65 +188,31 @@ class CoordinateDescent:
         return False
 
     def step(self, point: Point, accuracy: float) -> np.ndarray:
-        problem, penalty, k = self.problem, self.penalty, self.problem.k
-        likelihood, weights = (
-            problem.likelihood_at(point.theta),
-            problem.rows.weights(problem.weight_scale),
-        )
-        gradient, curvature = problem.rows.derivatives(
-            likelihood, problem.coef(point.theta), problem.n_threads
-        )
-        start, weight, probability = (
-            np.ascontiguousarray(values.T)
-            for values in (weights * gradient, weights * curvature, curvature)
-        )
-        total_weight = weight.sum()
-        moving = np.flatnonzero(
-            find_face(point.theta, point.gradient, penalty, self.pinned).urge > 0.9
-        )
-        first, second = np.empty((2, len(moving)))
-        _moments(*self.arrays, weight, probability, moving, first, second)
-        means = first / total_weight * self.centres
-        spread = np.maximum(second - means * first, 1e-14 * second + 1e-300)
-        terms = np.stack([means, spread, *(field[moving] for field in penalty[:4])], axis=1)
-        step, self._diagonal = np.zeros(problem.size), np.zeros(problem.n_coef)
-        self._diagonal[moving] = spread
-
-        def state_at(x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-            """Return the model's value, `pull` and `mix`."""
-            step[moving] = x - point.theta[moving]
-            change = problem.rows.design.multiply(problem.coef(step), problem.n_threads).T
-            pull, mix = start + weight * change, (probability * change).sum(axis=0) * (k > 1)
-            value = ((start + pull) * change).sum() - (weights[:, 0] * mix * mix).sum()
-            value -= pull.sum() ** 2 / total_weight * self.centres
-            _, slope, bend = penalty.along(point.theta, point.gradient, step)
-            return 0.5 * value + slope + 0.5 * bend, np.ascontiguousarray(pull), mix
-
-        trail = np.tile(point.theta[moving], (_PASSES + 1, 1))
-        pull, mix, gained = start.copy(), np.zeros(problem.rows.n_rows), 0.0
-        for _ in range(200):
-            checkpoint()
-            gain, last = _passes(
-                *self.arrays, weight, probability, moving, terms, total_weight, pull, mix, trail
-            )
-            gained += gain
+        problem = self.problem
+        urge = find_face(point.theta, point.gradient, self.penalty, self.pinned).urge
+        moving = np.flatnonzero(urge > 0.9)
+        model = _QuadraticModel(self, point, moving)
+        gained, max_steps = model.descend(), 8
+        for _ in range(50):
+            last = model.descend()
             if not last > max(_ENOUGH * gained, 1e-2 * accuracy**2):
                 break
-            guess = np.clip(_extrapolate(trail, np.sqrt(spread)), terms[:, 4], terms[:, 5])
-            guess[(guess * trail[-1] <= 0) & (terms[:, 3] > 0)] = 0.0
-            trail[0] = trail[-1]
-            value, *state = state_at(guess)
-            if value < state_at(trail[0])[0]:
-                trail[0], (pull, mix) = guess, state
-        step[moving] = trail[-1] - point.theta[moving]
+            gain, whole = model.cross_face(max_steps)
+            gained += last + gain + model.descend()
+            max_steps = min(2 * max_steps, 256) if whole else max(max_steps // 2, 4)
+        step, self._diagonal = np.zeros(problem.size), np.zeros(problem.n_coef)
+        step[moving], self._diagonal[moving] = model.x - point.theta[moving], model.terms[1]
         if self.centres:
-            step[0] = -pull.sum() / total_weight
+            step[0] = -model.state[0].sum() / model.total_weight
         if problem.has_extra:
             step[-1] = problem.lone_extra_step(point)
         return step
 
-    def diagonal(self) -> Any:
+    def diagonal(self) -> np.ndarray:
         return self._diagonal
+
+    def known_rate(self) -> float:
+        return 1.0
 
     def condition(self) -> float:
         return 1.0

@@ -10,7 +10,7 @@ from .penalty import FlatPenalty
 from .problem import Point, Problem
 from .rows import Request
 
-Status = Literal["converged", "separated", "max_iter", "stalled"]
+Status = Literal["converged", "separated", "max_iter", "stalled", "at_edge"]
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # A gain below this share of the null loss that still shrinks slowly is tested for separation.
@@ -32,16 +32,19 @@ class Model(Protocol):
     def step(self, point: Point, accuracy: float) -> np.ndarray: ...
     def diagonal(self) -> np.ndarray: ...
     def condition(self) -> float: ...
+    def known_rate(self) -> float: ...
 
 
 class Outcome(NamedTuple):
     theta: np.ndarray
-    #: The last point swept, which lacks only the last and negligible step.
+    #: The last point swept, before the last step.
     point: Point
     status: Status
     n_iter: int
     #: If separated, the direction in which the objective falls for ever.
     escape: np.ndarray | None = None
+    #: What the last step did to the loss, where that step was not negligible.
+    loss_change: float = 0.0
 
 
 class Stopping(NamedTuple):
@@ -87,9 +90,23 @@ def _rounding(model: Model, theta: np.ndarray, scale: float) -> float:
 
 
 def _is_settling(theta: np.ndarray, step: np.ndarray, last_step: np.ndarray) -> bool:
-    """A coefficient of a few rows can drift on while the whole step shrinks fast."""
+    """While the whole step shrinks fast, one coefficient may still drift, or leave zero."""
     sizes = np.abs(step)
-    return bool(((sizes <= 0.1 * np.abs(last_step)) | (sizes <= 1e-3 * np.abs(theta))).all())
+    shrinks = (sizes <= 0.1 * np.abs(last_step)) & (sizes < np.abs(theta))
+    return bool((shrinks | (sizes <= 1e-4 * np.abs(theta))).all())
+
+
+def _has_arrived(
+    model: Model, theta: np.ndarray, steps: tuple[np.ndarray, np.ndarray], size: float,
+    rate: float, tol: float,
+) -> bool:  # fmt: skip
+    """Say whether the distance left after this step is within `tol`. `rate` is zero if unknown."""
+    if not rate:
+        return size <= tol
+    if model.request is None or model.request.shape != "full":
+        # Without the whole Hessian, one quick step can hide a slow direction.
+        return size * min(1.0, max(2 * rate, 0.2)) <= tol
+    return size * min(1.0, 2 * rate) <= tol and (size <= 1e-3 * tol or _is_settling(theta, *steps))
 
 
 def descend(problem: Problem, model: Model, point: Point, stopping: Stopping) -> Outcome:
@@ -107,7 +124,7 @@ def descend(problem: Problem, model: Model, point: Point, stopping: Stopping) ->
         step = model.step(point, 0.3 * tol * scale)
         slopes = model.penalty.along(point.theta, point.gradient, step)
         gain = -(slopes[0] + slopes[1])
-        if not math.isfinite(gain):
+        if not math.isfinite(gain) or (problem.has_extra and point.theta[-1] < problem.extra_floor):
             return Outcome(point.theta, point, "stalled", iteration)
         size = math.sqrt(max(gain, 0.0)) / scale
         rate = size / last_size if last_size else rate
@@ -120,21 +137,23 @@ def descend(problem: Problem, model: Model, point: Point, stopping: Stopping) ->
                 return Outcome(
                     point.theta + step + 10 * escape, point, "separated", iteration, escape
                 )
-        shortcut = last_size > 0 and 2 * rate * size <= tol
-        if (
-            size <= tol
-            or (shortcut and _is_settling(point.theta, step, last_step))
-            or (slow and size < 1e-2 and size <= _rounding(model, point.theta, scale))
+        if _has_arrived(model, point.theta, (step, last_step), size, last_size and rate, tol) or (
+            slow and size < 1e-2 and size <= _rounding(model, point.theta, scale)
         ):
             return Outcome(model.penalty.clip(point.theta + step), point, "converged", iteration)
+        if size * model.known_rate() <= tol and gain < 1.999 * point.loss:
+            # Least squares is its own model, so where the step leads is known without a sweep.
+            fall = slopes[0] + 0.5 * (gain - slopes[2])
+            return Outcome(point.theta + step, point, "converged", iteration, loss_change=fall)
         refresh = model.wants_refresh(size, rate, max(tol, 1e-16))
         request = model.request if refresh else None
         noise = 1e-7 * scale * scale + 1e-12 * null_loss
         new, share, blocked = _search(problem, model, point, step, slopes, request, noise)
         n_short = n_short + 1 if blocked or share < 1e-8 else 0
         if new is None or (n_short >= 8 and share < 1e-2):
-            at_rounding = size <= max(1e-7, _rounding(model, point.theta, scale)) and not blocked
-            return Outcome(point.theta, point, "converged" if at_rounding else "stalled", iteration)
+            at_rounding = size <= max(1e-7, _rounding(model, point.theta, scale))
+            status: Status = "at_edge" if blocked else "converged" if at_rounding else "stalled"
+            return Outcome(point.theta, point, status, iteration)
         model.advance(point, new, refresh)
         point, last_step = new, step
         last_size, rate = (size, rate) if share == 1 else (0.0, 1.0)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._numba.jit import Indices, Matrix, OutMatrix, OutVector, Vector, array, inline, kernel
 from .._numba.pointers import pointer, shift
-from .cholesky import Mask, backward, eliminate, forward, solve_triangles
+from .cholesky import Mask, backward, eliminate, forward, solve_scaled
 from .penalty import FlatPenalty
 
 _OutIndices = Annotated[np.ndarray, array(np.int64, writable=True)]
@@ -175,7 +175,7 @@ class FaceFactor:
         )
         pivots = np.ones(size)
         eliminate(self._factor, first, size, 1e-13, False, pivots)
-        self.least_pivot = min(self.least_pivot, pivots.min())
+        self.least_pivot = float(np.minimum(self.least_pivot, pivots.min()))
 
     def slide(self, face: Face, x: np.ndarray) -> None:
         """Move x to the least of the quadratic model, on the face or on an edge that it meets."""
@@ -184,7 +184,7 @@ class FaceFactor:
 
     def solve(self, values: np.ndarray) -> np.ndarray:
         """Apply the inverse Hessian among the members; the others get zero."""
-        own, result = values[self.members] * self.scale, np.zeros(len(values))
-        solve_triangles(self._factor, self.size, True, own)
-        result[self.members] = own * self.scale
+        own, result = values[self.members], np.zeros(len(values))
+        solve_scaled(self._factor, self.scale, own, own)
+        result[self.members] = own
         return result

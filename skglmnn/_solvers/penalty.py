@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._numba.jit import Vector, summing_kernel
+from .._numba.jit import OutVector, Vector, summing_kernel
 
 _ABSENT = np.empty(0)
 
@@ -78,6 +78,12 @@ def _along(
     return slope, pull, bend
 
 
+@summing_kernel
+def _descent(theta: Vector, gradient: Vector, ridge: Vector, out: OutVector) -> None:
+    for j in range(len(out)):
+        out[j] = -gradient[j] - ridge[j] * theta[j]
+
+
 class FlatPenalty(NamedTuple):
     """A penalty with an entry for each coordinate of theta. Absent fields are empty."""
 
@@ -100,8 +106,11 @@ class FlatPenalty(NamedTuple):
         sizes = (self.lasso * np.abs(theta)).sum() if len(self.lasso) else 0.0
         return float(0.5 * (self.ridge * offset * offset).sum() + sizes)
 
-    def ridge_gradient(self, theta: np.ndarray) -> np.ndarray:
-        return self.ridge * (theta - self.centre if len(self.centre) else theta)
+    def descent(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """Return minus the gradient of the loss and the ridge together."""
+        out = np.empty(len(theta))
+        _descent(theta - self.centre if len(self.centre) else theta, gradient, self.ridge, out)
+        return out
 
     def clip(self, theta: np.ndarray) -> np.ndarray:
         return np.clip(theta, self.lower, self.upper) if len(self.lower) else theta

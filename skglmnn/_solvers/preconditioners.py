@@ -2,23 +2,45 @@
 
 import numpy as np
 
-from .._numba.jit import Matrix, OutMatrix, kernel
+from .._numba.jit import Matrix, OutMatrix, summing_kernel
+from .._numba.pointers import pointer, shift
 from .._numba.threads import parallel_map
 from .cholesky import Factor
 from .problem import Point, Problem
 from .rows import DIAGONAL, Request
 
 
-@kernel
+@summing_kernel
 def _solve_centred(gradient: Matrix, means: Matrix, inverse: Matrix, out: OutMatrix) -> None:
     n_columns, k = gradient.shape
+    slopes, centres, scales, steps = (
+        pointer(gradient),
+        pointer(means),
+        pointer(inverse),
+        pointer(out),
+    )
+    first, moved = slopes[0], 0.0
+    for j in range(1, n_columns if k == 1 else 0):
+        steps[j] = (slopes[j] - centres[j] * first) * scales[j]
+        moved += centres[j] * steps[j]
     for c in range(k):
-        out[0, c] = gradient[0, c] * inverse[0, c]
-    for j in range(1, n_columns):
+        steps[c] = slopes[c] * scales[c] - moved
+    for j in range(k, n_columns * k if k > 1 else 0, k):
         for c in range(k):
-            step = (gradient[j, c] - means[j, c] * gradient[0, c]) * inverse[j, c]
-            out[j, c] = step
-            out[0, c] -= means[j, c] * step
+            steps[j + c] = (slopes[j + c] - centres[j + c] * slopes[c]) * scales[j + c]
+        for c in range(k):
+            steps[c] -= centres[j + c] * steps[j + c]
+
+
+@summing_kernel
+def _centre_classes(step: OutMatrix) -> None:
+    n_columns, k = step.shape
+    for j in range(n_columns):
+        row, total = shift(pointer(step), j * k), 0.0
+        for c in range(k):
+            total += row[c]
+        for c in range(k):
+            row[c] -= total / k
 
 
 class Preconditioner:
@@ -48,7 +70,7 @@ class Preconditioner:
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         step = self._solve(self.problem.coef(gradient))
         if self.problem.k > 1:
-            step -= np.einsum("jc->j", step)[:, None] / self.problem.k
+            _centre_classes(step)
         return (
             np.append(step, gradient[-1] / self._extra) if self.problem.has_extra else step.ravel()
         )
@@ -105,5 +127,7 @@ class ClassBlocks(Preconditioner):
         return (own + ridges).T
 
     def _solve(self, gradient: np.ndarray) -> np.ndarray:
-        steps = [factor.solve(own) for factor, own in zip(self.factors, gradient.T, strict=True)]
+        steps = [
+            factor.solve(own) for factor, own in zip(self.factors, gradient.T.copy(), strict=True)
+        ]
         return np.stack(steps, axis=1)

@@ -9,12 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._numba.jit import Vector, summing_kernel
 from ..families._likelihood import Likelihood
 from .rows import DIAGONAL, EXACT, Request, Sums
 from .sweep import PEARSON, TOTAL_EXTRA_CURVATURE, TOTAL_EXTRA_GRADIENT, TOTAL_LOSS
 
 # The Python around a sweep, in the design's units of work.
 _OVERHEAD = 150_000
+
+
+@summing_kernel
+def _total(values: Vector) -> float:
+    total = 0.0
+    for j in range(len(values)):
+        total += values[j]
+    return total
 
 
 class Point(NamedTuple):
@@ -28,7 +37,7 @@ class Point(NamedTuple):
 
     @property
     def is_finite(self) -> bool:
-        return math.isfinite(self.loss) and bool(np.isfinite(self.gradient).all())
+        return math.isfinite(self.loss + _total(self.gradient))
 
     @property
     def pearson(self) -> float:
@@ -49,11 +58,12 @@ class Problem:
         k: int,
         fit_intercept: bool,
         n_threads: int,
-        extra_ceiling: float = math.inf,
+        extra_limits: tuple[float, float] = (-math.inf, math.inf),
     ) -> None:
         self.rows, self.likelihood, self.k = rows, likelihood, k
         self.fit_intercept, self.n_threads = fit_intercept, n_threads
-        self.extra_ceiling = extra_ceiling
+        # Below the floor the likelihood has no maximum; at the ceiling, theta is as good as infinite.
+        self.extra_floor, self.extra_ceiling = extra_limits
         self.n_columns = rows.design.n_columns
         self.n_coef, self.has_extra = self.n_columns * k, likelihood.estimates_extra
         self.size = self.n_coef + self.has_extra
@@ -61,8 +71,8 @@ class Problem:
 
     def on(self, rows: Any) -> "Problem":
         """Pose the same problem on other rows or columns."""
-        settings = self.k, self.fit_intercept, self.n_threads, self.extra_ceiling
-        return Problem(rows, self.likelihood, *settings)
+        limits = self.extra_floor, self.extra_ceiling
+        return Problem(rows, self.likelihood, self.k, self.fit_intercept, self.n_threads, limits)
 
     def coef(self, theta: np.ndarray) -> np.ndarray:
         """View the coefficients in theta."""

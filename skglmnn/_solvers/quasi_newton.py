@@ -28,6 +28,19 @@ def add_then_dot(scale: float, addend: Vector, values: OutVector, other: Vector)
     return total
 
 
+@summing_kernel
+def _secant(
+    old: Vector, new: Vector, old_gradient: Vector, new_gradient: Vector, ridge: Vector,
+    step: OutVector, change: OutVector,
+) -> float:  # fmt: skip
+    curvature = 0.0
+    for j in range(len(step)):
+        step[j] = moved = new[j] - old[j]
+        change[j] = turned = new_gradient[j] - old_gradient[j] + ridge[j] * moved
+        curvature += moved * turned
+    return curvature
+
+
 def dot(left: np.ndarray, right: np.ndarray) -> float:
     return float(np.einsum("i,i", left, right))
 
@@ -39,11 +52,8 @@ class Secants:
         self.pairs: collections.deque[Any] = collections.deque(maxlen=length)
 
     def add(self, old: Point, new: Point, ridge: np.ndarray) -> bool:
-        step = new.theta - old.theta
-        change = ridge * step
-        change += new.gradient
-        change -= old.gradient
-        curvature = dot(step, change)
+        step, change = np.empty(len(ridge)), np.empty(len(ridge))
+        curvature = _secant(old.theta, new.theta, old.gradient, new.gradient, ridge, step, change)
         if curvature > 0:
             self.pairs.append((step, change, curvature))
         return curvature > 0
@@ -135,15 +145,25 @@ class Newton:
 
     def step(self, point: Point, accuracy: float) -> np.ndarray:
         """Return the step to the least of the quadratic model."""
-        descent = self.penalty.ridge_gradient(point.theta)
-        descent += point.gradient
-        return self.secants.solve(np.negative(descent, out=descent), self._base)
+        return self.secants.solve(self.penalty.descent(point.theta, point.gradient), self._base)
 
     def diagonal(self) -> np.ndarray:
         return self.curvature.diagonal()
 
     def condition(self) -> float:
         return self.curvature.condition()
+
+    def known_rate(self) -> float:
+        """Return the share of the distance that a step leaves, or one if only a sweep can tell."""
+        curvature = self.curvature
+        if (
+            not curvature.problem.likelihood.is_quadratic
+            or self.age
+            or self.request.shape != "full"
+        ):
+            return 1.0
+        # The figure for float64 is far above its rounding, so that close columns get a second step.
+        return (3e-8 if self.request.second == "single" else 1e-9) * curvature.condition() ** 2
 
 
 class HessianFree(Newton):
@@ -155,6 +175,11 @@ class HessianFree(Newton):
         super().__init__(curvature, int(np.clip(problem.sweep_work() / (12 * problem.size), 3, 30)))
         self.interval, self.stretch = max(1.0, curvature.cost / 4), 1.0
 
+    def use(self, penalty: FlatPenalty) -> None:
+        super().use(penalty)
+        # Without a penalty, a separated column's curvature falls at every step.
+        self.patience = 3.0 if penalty.ridge.any() else 1.3
+
     def advance(self, old: Point, new: Point, refresh: bool) -> None:
         learned = self.secants.add(old, new, self.penalty.ridge)
         self.age += 1
@@ -163,8 +188,8 @@ class HessianFree(Newton):
             self.curvature.refresh(new, self.penalty.ridge)
             self.age = 0
             settled = (np.abs(self.diagonal() - before) <= 0.3 * before).all()
-            self.interval = self.interval * (8 if settled else 1.3)
-        if learned:
+            self.interval = self.interval * (8 if settled else self.patience)
+        if learned and self.age % 4 < 1:
             _, change, curvature = self.secants.pairs[-1]
             self.stretch = curvature / dot(change, self.curvature.solve(change))
 

@@ -27,6 +27,9 @@ class EscapeFinder:
         sums.second[0] = sums.first[0]
         return sums.second.ravel()
 
+    def _objective(self, model: Model, theta: np.ndarray) -> float:
+        return self.problem.evaluate(theta).loss + model.penalty.value(theta)
+
     def __call__(self, model: Model, point: Point, step: np.ndarray) -> np.ndarray | None:
         # A long descent without separation must not pay for a test at every step.
         self.calls += 1
@@ -48,7 +51,10 @@ class EscapeFinder:
             far = point.theta + _FAR * ray
             if -sum(slopes[:2]) >= 1e-3 * length or (penalty.clip(far) != far).any():
                 continue
-            if problem.evaluate(far).loss + penalty.value(far) <= objective:
+            # Lower there, and no higher as far again: an overshoot would rise.
+            reached = self._objective(model, far)
+            slack = -1e-4 * sum(slopes[:2]) + 1e-13 * abs(objective)
+            if reached <= objective and self._objective(model, far + _FAR * ray) <= reached + slack:
                 return ray
         return None
 

@@ -70,7 +70,7 @@ class Solver:
         *,
         fit_intercept: bool = True,
         method: str = "auto",
-        tol: float = 1e-8,
+        tol: float | None = None,
         max_iter: int = 1000,
         n_threads: int = 1,
         start: np.ndarray | None = None,
@@ -79,7 +79,9 @@ class Solver:
     ) -> None:
         rows = rows.centred(rows.design.suggest_centre()) if fit_intercept else rows
         self.problem = problem = Problem(rows, likelihood, k, fit_intercept, n_threads)
-        self.method, self.tol, self.max_iter, self.report = method, tol, max_iter, report
+        self.method, self.max_iter, self.report = method, max_iter, report
+        # Without a Hessian each digit costs as much as the first.
+        self.tol = (1e-8 if problem.n_coef <= MAX_HESSIAN else 1e-6) if tol is None else tol
         self.null_theta, self.start = null_model(problem), start
         self.shifts = None if rows.design.centre is None else rows.design.shifts()[:, None]
         self.model: Any = None
@@ -152,15 +154,21 @@ class Solver:
         """Fit a sample roughly, which spares all rows the first few sweeps."""
         problem, n_rows = self.problem, self.problem.rows.n_rows
         one_in = min(max(16, n_rows // 200_000), n_rows // (30 * problem.size))
-        if one_in < 4 or problem.sweep_work() < 3e6 or problem.likelihood.is_quadratic:
+        if one_in < 4 or problem.sweep_work() < 3e6:
             return None
-        if isinstance(self.model, WorkingSet):
+        # Least squares gains only where its one Hessian is too rough to start from afar.
+        request = self.model.request
+        if request is None or (problem.likelihood.is_quadratic and request.second != "single"):
             return None
         sample = problem.on(problem.rows.sample(one_in))
         model = self._ready(sample, penalty)
         point = sample.evaluate(theta, model.request)
         if not point.is_finite:
             return None
+        if problem.likelihood.link.name in ("log", "logit", "probit", "cloglog"):
+            # A level may have no events in the sample, and must not be left far out.
+            prior = 20 * abs(point.loss) / sample.rows.n_rows * problem.rows.design.is_level()
+            self._use(model, penalty._replace(ridge=penalty.ridge + prior))
         model.start(point)
         # Near enough to measure by, and it spares a pass.
         self.null_loss = point.loss
@@ -196,7 +204,10 @@ class Solver:
         if self.start is not None:
             theta = self._start_from(self.start, penalty)
         elif rough := self._sample_start(penalty, null):
-            theta, adopted = rough[0], model.adopt(rough[1])
+            theta, adopted = (
+                rough[0],
+                not self.problem.likelihood.is_quadratic and model.adopt(rough[1]),
+            )
         else:
             return None
         point = self.problem.evaluate(theta, None if adopted else model.request)
@@ -240,8 +251,8 @@ class Solver:
             theta, n_iter = outcome.point.theta, n_iter + outcome.n_iter
         return outcome._replace(theta=theta, point=self.problem.evaluate(theta), n_iter=n_iter)
 
-    def solve(self, penalty: Penalty) -> Solution:
-        """Minimise the loss plus a penalty."""
+    def solve(self, penalty: Penalty, tol: float | None = None) -> Solution:
+        """Minimise the loss plus a penalty, to the solver's own tolerance unless one is given."""
         if self.point is None:
             self.point = self._begin(penalty)
         else:
@@ -251,9 +262,11 @@ class Solver:
         unheld = penalty.ridge == 0 if penalty.lasso is None else penalty.ridge + penalty.lasso == 0
         may_separate = (has_edge or family.name == "tobit") and unheld[1:].any()
         finder = EscapeFinder(problem, self.null_theta) if may_separate else None
-        stopping = Stopping(self.tol, self.max_iter, abs(self.null_loss), finder, self.report)
+        stopping = Stopping(
+            tol or self.tol, self.max_iter, abs(self.null_loss), finder, self.report
+        )
         outcome = _descend(problem, self.model, self.point, penalty, stopping)
-        if outcome.status == "stalled" and has_edge and problem.k == 1:
+        if outcome.status == "at_edge" and has_edge and problem.k == 1:
             second = self._along_the_boundary(penalty, stopping)
             outcome = second if second.status == "converged" else outcome
         self.point = outcome.point
@@ -271,7 +284,8 @@ class Solver:
             coef[free] -= coef[free, :1] if free.all() else coef[free].mean(axis=1, keepdims=True)
         return Solution(
             coef, problem.likelihood_at(outcome.theta), outcome.status, outcome.n_iter,
-            outcome.point.loss, outcome.point.pearson, aliased, separated,
+            outcome.point.loss + outcome.loss_change, outcome.point.pearson + 2 * outcome.loss_change,
+            aliased, separated,
         )  # fmt: skip
 
 

@@ -14,7 +14,7 @@ def mean_target(problem: Problem) -> float:
 
 
 def null_model(problem: Problem) -> np.ndarray:
-    """Return theta with the intercept near its best, and set the ceiling of theta or sigma."""
+    """Return theta with the intercept near its best, and set the limits of theta or sigma."""
     rows, likelihood = problem.rows, problem.likelihood
     theta = np.zeros(problem.size)
     moments = rows.target_sums(problem.k, problem.has_extra) * problem.weight_scale
@@ -25,6 +25,7 @@ def null_model(problem: Problem) -> np.ndarray:
     if problem.has_extra:
         variance = max(moments[1] - mean**2, 1e-14 * mean**2)
         theta[-1], problem.extra_ceiling = likelihood.extra_range(mean, variance)
+        problem.extra_floor = theta[-1] - 18
     if not problem.fit_intercept:
         return theta
     with np.errstate(all="ignore"):

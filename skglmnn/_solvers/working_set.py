@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from .._design import DenseColumns, Design
+from .._design.coarse import CoarseColumns
+from .._numba.jit import OutVector, Vector, kernel
+from .._numba.pointers import pointer
 from .active_set import ActiveSet, LazyActiveSet
 from .coordinate import CoordinateDescent
 from .descent import Outcome, Stopping, descend
-from .face import find_face
 from .penalty import Penalty
 from .problem import Point, Problem
 from .rank import cheapest_request
@@ -16,10 +18,14 @@ from .rows import Rows
 from .separation import EscapeFinder
 
 # A column whose slope is this share of what would free it is worth a place,
-_PROMISING = 0.8
+_PROMISING = 0.93
+# one below this share may lose its place,
+_FORGETTABLE = 0.85
 # and one this near must have a place, as the slopes lack the last small step.
 _DOUBTFUL = 0.999
 _MAX_FACTORED = 2000
+# By then it is a path, whose other checks will repay the copy.
+_CHECKS_BEFORE_COARSE = 8
 
 
 def gram_pays(problem: Problem) -> bool:
@@ -30,6 +36,20 @@ def gram_pays(problem: Problem) -> bool:
     return problem.n_coef <= min(_MAX_FACTORED, problem.rows.n_rows / 4) and cost < 12
 
 
+@kernel
+def _urges(
+    theta: Vector, least: Vector, most: Vector, k: int, lasso: Vector, lower: Vector,
+    upper: Vector, out: OutVector,
+) -> None:  # fmt: skip
+    for j in range(len(out)):
+        up = down = size = 0.0
+        for index in range(j * k, j * k + k):
+            up, down = max(up, -pointer(least)[index]), max(down, pointer(most)[index])
+            size += abs(pointer(theta)[index])
+        pull = max(up if upper[j] > 0 else 0.0, down if lower[j] < 0 else 0.0)
+        out[j] = np.inf if size > 0 else min(pull / (lasso[j] + 1e-300), 1e300)
+
+
 class _ColumnStore:
     """Contiguous copies of dense columns. A newcomer takes the place of one that has left."""
 
@@ -38,12 +58,12 @@ class _ColumnStore:
         self.columns = np.zeros(1, dtype=np.int64)
         self._values = np.empty((0, rows.n_rows))
 
-    def hold(self, wanted: np.ndarray) -> Rows:
-        """Bring in the columns that a mask wants, and return rows over `columns`."""
+    def hold(self, wanted: np.ndarray, spare: np.ndarray) -> Rows:
+        """Bring in the `wanted` columns, in place of `spare` ones, and return rows over `columns`."""
         held = np.zeros(len(wanted), dtype=bool)
         held[self.columns] = True
         coming, count = np.flatnonzero(wanted & ~held), len(self.columns)
-        places = np.flatnonzero(~wanted[self.columns])[: len(coming)]
+        places = np.flatnonzero((spare & ~wanted)[self.columns])[: len(coming)]
         n_added = len(coming) - len(places)
         places = np.append(places, np.arange(count, count + n_added))
         self.columns = np.append(self.columns, coming[:n_added])
@@ -69,27 +89,34 @@ class WorkingSet:
         is_plain = problem.k == 1 and design.n_dense and not design.n_indexed
         self.store = _ColumnStore(problem.rows) if is_plain else None
         self.columns = np.zeros(1, dtype=np.int64)
-        self.pinned = problem.pinned(np.zeros(problem.n_columns, dtype=bool))
+        self.may_coarsen = is_plain and design.n_rows <= 10_000 and problem.sweep_work() > 2e6
+        self.coarse: CoarseColumns | None = None
+        #: With `coarse`: the least and the most that each slope can be.
+        self.slope_bounds: np.ndarray | None = None
+        self.n_checks = 0
         self.model: Any = None
 
     def start(self, point: Point) -> None:
         """Nothing to do until the columns are chosen."""
 
     def _urges(self, point: Point, penalty: Penalty) -> np.ndarray:
-        """Return each column's claim to a place, as `Face.urge`."""
-        k = self.problem.k
-        urge = find_face(point.theta, point.gradient, penalty.flatten(k, False), self.pinned).urge
-        urge[point.theta[: len(urge)] != 0] = np.inf
-        urge[:k] = np.inf
-        return urge if k == 1 else urge.reshape(-1, k).max(axis=1)
+        """Return each column's claim to a place: above one if it wants to leave zero."""
+        problem, urge = self.problem, np.empty(self.problem.n_columns)
+        slopes = (point.gradient,) * 2 if self.slope_bounds is None else self.slope_bounds
+        _urges(point.theta, *slopes, problem.k, *penalty[1:4], urge)
+        urge[0] = np.inf
+        return urge
 
-    def _narrow(self, wanted: np.ndarray, n_active: int, penalty: Penalty) -> tuple[Problem, bool]:
+    def _narrow(
+        self, wanted: np.ndarray, urge: np.ndarray, penalty: Penalty
+    ) -> tuple[Problem, bool]:
         """Set `columns` and `model`; return the narrow problem, and whether the model is new."""
-        rows, old = self.problem.rows, self.model
-        if self.store is not None and n_active <= _MAX_FACTORED:
+        rows, old, n_active = self.problem.rows, self.model, np.count_nonzero(urge == np.inf)
+        # Far more active columns than rows, as a ridge allows, suit conjugate gradients better.
+        if self.store is not None and n_active <= min(_MAX_FACTORED, max(3 * rows.n_rows, 600)):
             if old is not None:
                 wanted[self.columns[old.factor.members]] = True
-            narrow = self.problem.on(self.store.hold(wanted))
+            narrow = self.problem.on(self.store.hold(wanted, urge < _FORGETTABLE))
             self.columns = self.store.columns
             unpenalised = penalty.select(self.columns).unpenalised()
             self.model = old or LazyActiveSet(narrow, unpenalised)
@@ -114,13 +141,20 @@ class WorkingSet:
             narrow.likelihood_at(point.theta), narrow.coef(point.theta), threads
         )[0]
         slopes *= problem.rows.weights(problem.weight_scale)
-        gradient = problem.rows.design.transposed(slopes, threads).ravel()
-        if problem.has_extra:
-            gradient = np.append(gradient, point.gradient[-1])
+        self.n_checks += 1
+        if self.may_coarsen and self.n_checks == _CHECKS_BEFORE_COARSE:
+            self.coarse = CoarseColumns(problem.rows.design, threads)
+        gradient = self._widen(point.gradient)
+        if self.coarse is None:
+            gradient[: problem.n_coef] = problem.rows.design.transposed(slopes, threads).ravel()
+        else:
+            self.slope_bounds = np.empty((2, problem.n_coef))
+            self.slope_bounds[:, 1:] = self.coarse.bound_transposed(slopes[:, 0])
+            self.slope_bounds[:, self.columns] = gradient[self.columns]
         return point._replace(theta=self._widen(point.theta), gradient=gradient, request=None)
 
     def descend(self, point: Point, penalty: Penalty, stopping: Stopping) -> Outcome:
-        """Minimise from a point that has every column's slope."""
+        """Minimise from a point that has every column's slope, or has `slope_bounds`."""
         urge, n_iter = self._urges(point, penalty), 0
         while True:
             n_active = np.count_nonzero(urge == np.inf)
@@ -131,11 +165,12 @@ class WorkingSet:
             # While keen columns are left waiting, a rough answer is enough to choose again.
             rough = bool((urge[~wanted] > _DOUBTFUL).any()) and n_iter < 50
             wanted |= (urge > _DOUBTFUL) & (not rough)
-            narrow, is_new = self._narrow(wanted, n_active, penalty)
+            narrow, is_new = self._narrow(wanted, urge, penalty)
             model, places = self.model, self.problem.coordinates(self.columns)
             model.use(penalty.select(self.columns).flatten(narrow.k, narrow.has_extra))
             start = point._replace(theta=point.theta[places], gradient=point.gradient[places])
-            start = start if model.request is None else narrow.evaluate(start.theta, model.request)
+            if model.request is not None or self.coarse is not None:
+                start = narrow.evaluate(start.theta, model.request)
             if is_new:
                 model.start(start)
             finder: Any = stopping.find_escape
@@ -150,7 +185,7 @@ class WorkingSet:
                 urge = self._urges(point, penalty)
             waiting = urge > _DOUBTFUL
             waiting[self.columns] = False
-            unfinished = outcome.status != "stalled" and (rough or waiting.any())
+            unfinished = outcome.status not in ("stalled", "at_edge") and (rough or waiting.any())
             if not unfinished or n_iter >= stopping.max_iter:
                 escape = None if outcome.escape is None else self._widen(outcome.escape)
                 status = "max_iter" if unfinished else outcome.status

@@ -93,6 +93,17 @@ def softmax_mean(n: int, k: int, eta: Doubles, parameters: Doubles, out: Doubles
 
 
 @routine
+def most_likely(n: int, k: int, eta: Doubles, parameters: Doubles, out: Doubles) -> None:
+    """Write the number of each row's class with the largest eta."""
+    for i in range(n):
+        best, largest = 0, eta[i * k]
+        for j in range(1, k):
+            best = j if eta[i * k + j] > largest else best
+            largest = max(largest, eta[i * k + j])
+        out[i] = best
+
+
+@routine
 def softmax_terms(
     n: int, k: int, y: Doubles, eta: Doubles, parameters: Doubles, out: Doubles
 ) -> None:
