@@ -6,6 +6,8 @@ From a raw data frame to a premium: a Poisson GLM for how often policies claim, 
 much a claim costs, and a network on top that learns what the first GLM misses.
 """
 
+# sphinx_gallery_thumbnail_number = -1
+
 # %%
 # The portfolio
 # -------------

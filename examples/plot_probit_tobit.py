@@ -7,6 +7,8 @@ only whether it is above zero, and a Tobit sees the hours where it is. Their coe
 that latent scale. Marginal effects put them on the scale of what is observed.
 """
 
+# sphinx_gallery_thumbnail_number = -1
+
 # %%
 # The data
 # --------

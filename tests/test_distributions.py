@@ -249,6 +249,12 @@ def test_network_intervals_cover(family):
     assert 0.88 <= np.mean((low <= y[4000:]) & (y[4000:] <= high)) <= 0.92
 
 
+def test_a_network_of_few_rows_warns():
+    network = DeepGLMNetwork((4,), family="gaussian", max_iter=3).fit(X[:20], draw("gaussian")[:20])
+    with pytest.warns(UserWarning, match="held no rows out"):
+        network.predict_interval(X)
+
+
 def test_network_with_several_targets_or_labels():
     y = np.c_[draw("gaussian"), 50 * draw("gaussian", seed=2)]
     network = DeepGLMNetwork((4,), family="gaussian", max_iter=3, random_state=0).fit(X, y)

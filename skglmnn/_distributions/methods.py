@@ -1,5 +1,6 @@
 """The estimators' methods that need the distribution of y, not just its mean."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,19 @@ from .._parameters import check_integer, check_number, check_option
 
 def _predicts_quantities(model: Any) -> bool:
     return not is_classifier(model)
+
+
+def _warn_of_unfounded_spread(model: Any) -> None:
+    """Warn if a network meant to hold rows out but had too few, and so fits its own too well."""
+    if not getattr(model, "hidden_layer_sizes_", ()) or model.validation_curve_:
+        return
+    meant_to = model.early_stopping and model.solver != "lbfgs"
+    if meant_to and (model.family_.has_dispersion or model.family_._extra):
+        warnings.warn(
+            "This network held no rows out, as it had too few or was not trained by fit, so its "
+            "estimate of the spread of y may be far off. With few rows, use a GLM.",
+            stacklevel=4,
+        )
 
 
 class Observed(NamedTuple):
@@ -53,6 +67,7 @@ class PredictiveMixin:
     def _law(self: Any, eta: np.ndarray, weight: Any) -> Any:
         from .laws import law_of
 
+        _warn_of_unfounded_spread(self)
         return law_of(self._likelihood, eta, self.dispersion_, weight, is_classifier(self))
 
     def _law_at(self: Any, X: Any, sample_weight: Any) -> Any:
