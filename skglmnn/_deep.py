@@ -58,8 +58,8 @@ class DeepGLMNetwork(
         "bins" learns a piecewise-linear embedding of each column, "standard" scales it, and "none"
         leaves it. "auto" bins up to 512 dense columns, unless they look like pixels.
     linear_skip : "auto" or bool, default="auto"
-        Add a ridge GLM from the inputs to eta, so that the layers learn what it misses. "auto"
-        does so with bins and early stopping.
+        Add a ridge GLM from the inputs to eta, so that the layers learn what it misses. With bins
+        and early stopping, "auto" instead blends in that GLM where held-out rows favour it.
     n_networks : "auto" or int, default="auto"
         How many networks to train side by side and blend in eta.
     transform_layer : int or "all", default=-1
@@ -80,8 +80,8 @@ class DeepGLMNetwork(
     batch_size : "auto" or int, default="auto"
         The rows in a step. "lbfgs" takes them all.
     learning_rate : str, default="averaged"
-        The schedule. "averaged" warms up, holds the rate, and predicts with a running average of
-        the weights. "constant", "invscaling" (over ``epoch ** power_t``) and "adaptive" (a fifth
+        The schedule. "averaged" warms up, eases off, and predicts with a running average of the
+        weights. "constant", "invscaling" (over ``epoch ** power_t``) and "adaptive" (a fifth
         at each plateau) are as in the MLP. "linear" and "cosine" fall to zero at `max_iter`.
     learning_rate_init : "auto" or float, default="auto"
         The rate that the schedule starts from.
@@ -386,7 +386,7 @@ class DeepGLMNetwork(
 
     @property
     def coefs_(self) -> list[np.ndarray]:
-        """Each layer's weights, from the encoded inputs to eta; several networks lie side by side."""
+        """Each layer's weights, from the encoded inputs to eta, with the networks side by side."""
         self._check_fitted()
         hidden = zip(*(member["coefs"][:-1] for member in self._network.members), strict=True)
         stacks = [

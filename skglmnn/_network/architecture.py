@@ -14,7 +14,8 @@ from .forward import LAYER, look_up_routine, product_routine
 #: The most weights that all members together may have; training takes about 40 bytes for each.
 MAX_WEIGHTS = 300_000_000
 _LINE = 16
-X = {"emb_init": 0.3, "fac_init": 0.1, "bias": 0.0, "gain": 1.0, "out": 0.0, "edrop": 0.0}
+# The standard deviations that embeddings start with: of a level, and of a number's trend
+_LEVEL_SIZE, _TREND_SIZE = 0.1, 0.3
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
@@ -52,7 +53,7 @@ class Architecture:
         self.hidden, self.hidden_activations = [*map(int, hidden)], list(activations)
         n_columns = encoder.n_factors + encoder.n_binned
         self.widths = [n_columns * embedding] * (embedding > 0) + [*self.hidden, k]
-        self.activations = [None] * (embedding > 0) + [*activations, None]
+        self.activations = [*[None] * (embedding > 0), *activations, None]
         reserve, first = Allocator(), self.widths[0]
         if embedding:
             # Knots' rows follow from the weights of `bins`, and are not trained themselves.
@@ -149,17 +150,15 @@ class Architecture:
             n_in = len(matrix)
             if layer == 0:
                 n_in = max(1, encoder.n_dense + encoder.n_factors + 16 * encoder.is_sparse)
-            gain = ACTIVATIONS[name].gain * X["gain"]
+            gain = ACTIVATIONS[name].gain
             rng.standard_normal(dtype=np.float32, out=matrix)
             matrix *= gain / n_in**0.5
             # Kinks that all pass through the centre are slow to part where inputs are few.
             self.bias(weights, layer)[:] = rng.normal(0, gain / (1 + n_in) ** 0.5, matrix.shape[1])
-        if X["out"]:
-            matrix[:] = rng.normal(0, X["out"] / len(matrix) ** 0.5, matrix.shape)
         if self.embedding:
             levels = self.levels(weights)
-            levels[:] = rng.normal(0, X["fac_init"], levels.shape)
-            trends = rng.normal(0, X["emb_init"], (encoder.n_binned, self.embedding))
+            levels[:] = rng.normal(0, _LEVEL_SIZE, levels.shape)
+            trends = rng.normal(0, _TREND_SIZE, (encoder.n_binned, self.embedding))
             self.bins(weights)[self.bin_starts[:-1]] = trends
             self.fill_knots(weights)
 

@@ -16,7 +16,8 @@ from .._numba.pointers import call, shift
 from .activations import Floats
 from .forward import Longs
 
-X = {"ramp": 0.38, "rank": 0.5}
+# The height of a step whose weight is one, and the most that a trend may stray from its mean
+_STEP_HEIGHT, _TREND_LIMIT = 0.38, 6.0
 # The rows of a column's profile: the rise of the trend into each knot, each weight's part in the
 # first knot, and the height of each step
 RISE, FIRST, STEP = range(3)
@@ -52,10 +53,9 @@ def knot_profile(knots: np.ndarray, shares: np.ndarray) -> np.ndarray:
     linear = _standardised((knots - knots[0]) / (knots[-1] - knots[0]), shares)
     below = np.cumsum(shares) - shares
     # Between the value and its rank, so that a long tail does not take up the whole trend
-    trend = (1 - X["rank"]) * 2 * np.arcsinh(linear / 2) + X["rank"] * _standardised(
-        below + shares / 2, shares
-    )
-    trend, step = _standardised(trend, shares), X["ramp"] * (len(knots) > 2)
+    trend = 2 * np.arcsinh(linear / 2) + _standardised(below + shares / 2, shares)
+    trend, step = _standardised(trend, shares), _STEP_HEIGHT * (len(knots) > 2)
+    trend *= min(1.0, _TREND_LIMIT / np.abs(trend).max())
     profile = np.zeros((3, len(knots) + 1), np.float32)
     profile[RISE, :-1], profile[STEP, 1:-1] = np.diff(trend, prepend=0), step
     profile[FIRST, :-1] = trend[0], *(step * (below[1:] - 1))
@@ -71,7 +71,7 @@ def knot_rows(profile: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 @functools.cache
 def knot_routine(width: int) -> Routine:
-    """Return the routine that fills the knots' table rows, or hands their gradient to the weights."""
+    """Return the routine that fills the knots' table rows, or hands their gradient back."""
 
     def between(
         backward: int, product: int, n_columns: int, starts: Longs, profiles: Floats, table: Floats,

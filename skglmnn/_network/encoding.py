@@ -1,4 +1,4 @@
-"""From a table's columns to a network's inputs: scaled numbers, bins, and rows of look-up tables."""
+"""From a table's columns to a network's inputs: scaled numbers, bins, and rows to look up."""
 
 import dataclasses
 import functools
@@ -19,6 +19,7 @@ from .bins import choose_knots, knot_profile
 MAX_BINNED = 512
 #: A sparse matrix with at most this many columns is treated as the dense one would be.
 MAX_DENSIFIED = 128
+_N_BINS = 96
 _CHUNK_CELLS = 2**17
 _SAMPLE_ROWS = 30_000
 # The rows of `Encoder.rules`
@@ -179,7 +180,7 @@ class Encoder:
 
     @classmethod
     def learn(
-        cls, schema: Schema, table: Table, weight: Any, kind: str, n_bins: int, n_threads: int,
+        cls, schema: Schema, table: Table, weight: Any, kind: str, n_threads: int,
         is_start: bool = False,
     ) -> "Encoder":  # fmt: skip
         """Learn it from the training rows, or from just their start. `kind` may be "auto"."""
@@ -214,17 +215,17 @@ class Encoder:
             if kind == "bins" and p:
                 with np.errstate(over="ignore"):
                     self.rules[LOW], self.rules[HIGH] = 2 * low - high, 2 * high - low
-                sizes += self._learn_bins(table, low, high, n_bins)
+                sizes += self._learn_bins(table, low, high)
         self.slot_starts = np.cumsum([0, *sizes])
         return self
 
-    def _learn_bins(self, table: Table, low: Any, high: Any, n_bins: int) -> list[int]:
+    def _learn_bins(self, table: Table, low: Any, high: Any) -> list[int]:
         if table.n_rows > _SAMPLE_ROWS:
             table = table.take(np.sort(np.random.default_rng(0).choice(table.n_rows, _SAMPLE_ROWS)))
         sample, all_knots, profiles = dense_block(table.numbers, slice(0, table.n_rows)), [], []
         for j, column in enumerate(sample.T):
-            knots, shares = choose_knots(column[np.isfinite(column)], low[j], high[j], n_bins)
-            profiles.append(knot_profile(knots, shares))
+            knots, shares = choose_knots(column[np.isfinite(column)], low[j], high[j], _N_BINS)
+            profiles.append(knot_profile(knots, shares) * bool(low[j] < high[j]))
             all_knots.append(np.append(knots, np.nan))
         self.knots, self.profiles = np.concatenate(all_knots), np.hstack(profiles)
         return list(map(len, all_knots))
@@ -275,7 +276,8 @@ class Encoder:
 
     def _fill(self, schema: Schema, table: Table, rows: slice, *out: np.ndarray) -> None:
         block = dense_block(None if self.is_sparse else table.numbers, rows)
-        if _encode_kernel(out[0].dtype.type)(
+        dtype: Any = out[0].dtype.type
+        if _encode_kernel(dtype)(
             block, _NO_CODES if table.codes is None else table.codes, rows.start, self.rules,
             self.flagged, self.knots, self.slot_starts, *out,
         ):  # fmt: skip

@@ -10,14 +10,18 @@ import numpy as np
 from ..families._likelihood import Likelihood
 from . import output
 from .fitting import Fit
+from .member import Member
 from .objective import Examples
 from .recipe import Recipe
 from .serving import Network, choose_layers
 from .skip import choose_share
 from .training import History, Trainee, on_threads, train
 
-# The output layer is refitted on at most this many rows; its intercept on all.
-_REFIT_ROWS = 10_000
+# The output layer is refitted on at most this many rows and numbers; its intercept on all.
+_REFIT_ROWS, _REFIT_CELLS = 10_000, 2**26
+# In `partial_fit`, the dispersion so far counts as this many rows at most.
+_REMEMBERED_ROWS = 500
+_OVERFLOW = "Training diverged: the hidden units overflow. Lower learning_rate_init."
 
 
 class Result(NamedTuple):
@@ -97,12 +101,14 @@ def _refit(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Refit the output layer; return it, and the features that it saw."""
     n, (inputs, *vectors), rows = fit.table.n_rows, fit.examples, np.arange(fit.table.n_rows)
-    if n > _REFIT_ROWS:
+    most = max(1, min(_REFIT_ROWS, _REFIT_CELLS // len(blended)))
+    if n > most:
         # Every class stays in the sample, and so does a rare event.
         y = fit.examples.y
         ends = np.unique(y, return_index=True)[1] if likelihood.is_multinomial else y.argmax(axis=0)
-        rows = np.union1d(np.random.default_rng(0).choice(n, _REFIT_ROWS, replace=False), ends)
-    sample = Examples(inputs, *(vector if vector is None else vector[rows] for vector in vectors))
+        rows = np.union1d(np.random.default_rng(0).choice(n, most, replace=False), ends)
+    taken: list[Any] = [None if vector is None else vector[rows] for vector in vectors]
+    sample = Examples(inputs, *taken)
     # Without its intercept, the skip's eta keeps its digits in float32.
     shift, centred = np.zeros(len(blended)), network
     if network.skip is not None:
@@ -112,11 +118,31 @@ def _refit(
     server = centred.feature_server(choose_layers(fit.shape, -1), np.float32)
     features = server.serve(fit.schema, fit.table.take(rows), None, fit.n_threads)
     if not np.isfinite(features).all():
-        raise ValueError("Training diverged: the hidden units overflow. Lower learning_rate_init.")
+        raise ValueError(_OVERFLOW)
     blended[0] += np.einsum("i,ij", shift, blended)
     coef = output.refit(fit.objective, likelihood, sample, features, blended, fit.n_threads)
     coef[0] -= np.einsum("i,ij", shift, coef)
     return coef, features
+
+
+def _estimate_spread(
+    fit: Fit, likelihood: Likelihood, fitted: output.Predicted, n_used: Callable[[], float]
+) -> tuple[Likelihood, np.ndarray]:
+    """Estimate theta, sigma or the dispersion from training rows, as if each were left out."""
+    inflation = 1.0
+    if not fit.is_incremental and (likelihood.family.has_dispersion or likelihood.estimates_extra):
+        # A GLM's residuals only lack what it fitted; new rows also meet a network's own error.
+        power = 1 if fit.shape.is_glm else 2
+        inflation = (fit.n_rows / max(fit.n_rows - n_used(), 1)) ** power
+        likelihood = output.estimate_extra(likelihood, fitted, inflation)
+    return likelihood, output.pearson_dispersion(likelihood, fitted, inflation * fit.mean_weight)
+
+
+def _record_progress(fit: Fit, members: list[Member], n_epochs: int) -> dict[str, Any]:
+    # Only `partial_fit` keeps the optimiser's state, which is four times the weights.
+    optimisers = [member.save() for member in members if fit.is_incremental]
+    epochs = fit.progress["epochs"] + n_epochs
+    return {**fit.progress, "age": members[0].age, "epochs": epochs, "optimisers": optimisers}
 
 
 def finish(
@@ -125,10 +151,7 @@ def finish(
 ) -> Result:  # fmt: skip
     """Fit the output layer. Where the rows at hand are a sample, `all_rows` has the totals."""
     members, (_, y, weight, _) = [trainee.member for trainee in trainees], fit.examples
-    progress = {**fit.progress, "age": members[0].age}
-    progress["epochs"] += len(history.losses)
-    # Only `partial_fit` keeps the optimiser's state, which is four times the weights.
-    progress["optimisers"] = [member.save() for member in members if fit.is_incremental]
+    progress = _record_progress(fit, members, len(history.losses))
     held_out, progress["skip_share"] = _predict_held_out(fit, trainees, history)
     network, likelihood = _assemble(fit, history, progress["skip_share"]), members[0].likelihood
     if held_out is not None:
@@ -142,27 +165,34 @@ def finish(
 
     server = network.eta_server(coef, np.float64 if fit.shape.is_glm else np.float32)
     eta = server.eta(fit.schema, fit.table, fit.n_threads)
+    if not np.isfinite(eta).all():
+        raise ValueError(_OVERFLOW)
     if features is not None or all_rows:
         sums_after = functools.partial(output.total_sums, fixed, (y, eta, weight))
         if all_rows:
             sums_after = functools.partial(all_rows, network, coef, fixed)
         change = output.match_totals(fixed, sums_after)
         coef[0], eta = coef[0] + change, eta + change
-
     if features is not None and fit.is_classes and fit.shape.has_free_scale:
         rows = slice(None, None, 1 + len(y) // 100_000)
         sample = y[rows], eta[rows], None if weight is None else weight[rows]
         network.feature_scales = output.feature_scales(network, fixed, sample, fit.n_distinct)
         coef[1 : 1 + len(network.feature_scales)] /= network.feature_scales[:, None]
 
-    inflation, has_spread = 1.0, likelihood.family.has_dispersion or likelihood.estimates_extra
-    if held_out is None and has_spread and not fit.is_incremental:
-        used = np.count_nonzero(coef[:, 0]) if features is None else output.leverage(features)
-        # As if each row were left out: new rows also meet the error in what was learned.
-        inflation = (fit.n_rows / max(fit.n_rows - used, 1)) ** (1 if features is None else 2)
-        likelihood = output.estimate_extra(likelihood, (y, eta, weight), inflation)
-    factor = inflation * fit.mean_weight
-    dispersion = output.pearson_dispersion(likelihood, held_out or (y, eta, weight), factor)
+    def n_used() -> float:
+        return (
+            float(np.count_nonzero(coef[:, 0])) if features is None else output.leverage(features)
+        )
+
+    if held_out is not None:
+        dispersion = output.pearson_dispersion(likelihood, held_out, fit.mean_weight)
+    else:
+        likelihood, dispersion = _estimate_spread(fit, likelihood, (y, eta, weight), n_used)
+    if fit.is_incremental and likelihood.family.has_dispersion and progress["spread"]:
+        earlier, count = progress["spread"]
+        dispersion = (count * earlier + len(y) * dispersion) / (count + len(y))
+    count = len(y) + (progress["spread"][1] if progress["spread"] else 0)
+    progress["spread"] = [dispersion, min(count, _REMEMBERED_ROWS)]
     return Result(network, likelihood, coef, dispersion, history, progress)
 
 

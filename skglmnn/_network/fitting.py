@@ -39,6 +39,7 @@ def start_progress(objective: Objective, random_state: Any) -> dict[str, Any]:
         "epochs": 0,
         "optimisers": [],
         "skip_share": None,
+        "spread": None,
     }
 
 
@@ -89,8 +90,10 @@ class Fit:
             self.objective = Objective.learn(likelihood, self.examples, k)
             self.progress = start_progress(self.objective, estimator.random_state)
         else:
-            family, self.progress = earlier.likelihood.family, earlier.progress
-            likelihood = dataclasses.replace(likelihood, family=family)
+            self.progress = earlier.progress
+            if likelihood.estimates_extra:
+                known = earlier.likelihood.parameters[likelihood.extra_index]
+                likelihood = likelihood.with_extra(np.log(known))
             self.objective = Objective(likelihood, **self.progress["units"])
         self._spare_held: list[np.ndarray] = []
         #: For each member a mask of its held-out rows; empty if none are held out.
@@ -106,7 +109,7 @@ class Fit:
         if self.earlier is None:
             kind = choices.encoding_kind(estimator, self.is_incremental)
             self.encoder = Encoder.learn(
-                self.schema, self.table, training.weight, kind, choices.count_bins(n_rows),
+                self.schema, self.table, training.weight, kind,
                 self.n_threads, self.is_incremental,
             )  # fmt: skip
             self.shape = choices.choose_architecture(estimator, self.encoder, k)
@@ -149,9 +152,7 @@ class Fit:
             if self.progress["skip_share"] is None:
                 self.bases = [self.earlier.network.skip] * self.n_members
             return
-        competes = (
-            is_auto(wanted) and self.stops_early and self.shape.embedding and choices.X["skip"]
-        )
+        competes = is_auto(wanted) and self.stops_early and choices.affords_rival(self.shape)
         if self.shape.is_glm or not (competes if is_auto(wanted) else wanted):
             return
         design, validation = self.encoder.design(self.examples.inputs), self.validation
@@ -188,7 +189,8 @@ class Fit:
         inputs, progress = self.examples.inputs, self.progress
         recipe = Recipe.choose(
             self.estimator, self.shape, self.n_members, max(course.n_rows for course in courses),
-            self.stops_early, self.encoder.n_factors + len(inputs.entries) / len(inputs.dense),
+            self.stops_early or self.is_incremental,
+            self.encoder.n_factors + len(inputs.entries) / len(inputs.dense),
         )  # fmt: skip
         if self.is_incremental:
             recipe = dataclasses.replace(recipe, max_epochs=1)

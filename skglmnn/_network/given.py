@@ -39,16 +39,17 @@ def _read_layers(coefs: Any, intercepts: Any) -> tuple[list[np.ndarray], list[np
 def from_given_weights(
     estimator: Any, coefs: Any, intercepts: Any, classes: Any
 ) -> tuple[Schema, Any, Result]:
-    """Return the schema, the classes and the rest of a fit. The estimator gets the layers' sizes."""
+    """Return the schema, the classes and the rest of a fit. The estimator gets their sizes."""
     coefs, intercepts = _read_layers(coefs, intercepts)
     sizes = tuple(map(len, intercepts[:-1]))
     if is_auto(estimator.hidden_layer_sizes):
         estimator.hidden_layer_sizes = sizes
     check_parameters(estimator)
-    for name, allowed in {
+    fixed: dict[str, list[Any]] = {
         "offset": [None], "exposure": [None], "numeric_encoding": ["none"],
         "n_networks": ["auto", 1], "linear_skip": ["auto", False],
-    }.items():  # fmt: skip
+    }  # fmt: skip
+    for name, allowed in fixed.items():
         if getattr(estimator, name) not in allowed:
             raise ValueError(f"from_weights takes only {name}={allowed[-1]!r}.")
     if tuple(np.atleast_1d(estimator.hidden_layer_sizes)) != sizes:

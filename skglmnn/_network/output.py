@@ -13,9 +13,10 @@ from .._solvers import Penalty, Rows, solve
 from ..families._compiled import GRADIENT
 from ..families._likelihood import Likelihood
 from .objective import Examples, Objective, solvable
-from .recipe import X
 from .serving import Network
 
+# The refit's ridge, for each feature, in units of the curvature along it. Few rows add to it.
+_RIDGE, _FEW_ROWS = 1.0, 3000
 # Under these links, as under any log link, an intercept can make the totals match.
 _CANONICAL = {
     ("gaussian", "identity"), ("binomial", "logit"), ("multinomial", "logit"), ("gamma", "inverse"),
@@ -94,12 +95,7 @@ def refit(
     curvatures = 1 / (objective.unit * objective.scale**2)
 
     def penalty(target: int, centre: np.ndarray) -> Penalty:
-        strength = (
-            X["ridge"]
-            * (1 + X.get("rn", 3000) / len(features))
-            * curvatures[target]
-            * features.shape[1]
-        )
+        strength = _RIDGE * (1 + _FEW_ROWS / len(features)) * features.shape[1] * curvatures[target]
         return Penalty(strength * variances, centre=np.ascontiguousarray(centre))
 
     design = Design(len(features), DenseColumns(features))
@@ -165,7 +161,7 @@ def estimate_extra(likelihood: Likelihood, predicted: Predicted, inflation: floa
     usable = np.isfinite(likelihood.loss(y, eta)).ravel()
     rows = Rows(Design(y.size), y.ravel(), weight, eta.ravel()).take(np.flatnonzero(usable))
     if rows.y.min() < rows.y.max():
-        options = {"fit_intercept": False, "tol": 1e-4, "max_iter": 30}
+        options: dict[str, Any] = {"fit_intercept": False, "tol": 1e-4, "max_iter": 30}
         likelihood = solve(rows, likelihood, Penalty(np.zeros(1)), **options).likelihood
     if sigma := getattr(likelihood.family, "sigma", None):
         likelihood = likelihood.with_extra(np.log(sigma) + np.log(inflation) / 2)

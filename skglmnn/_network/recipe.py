@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,40 +11,21 @@ from .activations import ACTIVATIONS
 from .architecture import Architecture
 from .encoding import Encoder
 
-X: dict[str, Any] = dict(
-    E=8,
-    nb=96,
-    hidden=(64, 64, 32),
-    M=4,
-    lr=0.01,
-    avg=7,
-    a=0.15,
-    b=0.42,
-    T=1000,
-    pat=1.5,
-    pat0=200,
-    cap=9000,
-    bsf=0.6,
-    spow=0.25,
-    wsteps=50,
-    skip=True,
-    ridge=1.0,
-    bins_decay=2.2,
-    levels_decay=2,
-    inner_decay=1,
-    last_decay=1.5,
-    numbers_decay=2,
-    levels_shrink=0.4,
-    bins_shrink=0.45,
-    inner_shrink=0.1,
-    bins_pace=0.8,
-    levels_pace=1.2,
-    last_pace=1.4,
-)
 SOLVERS = ("adam", "sgd", "rmsprop", "adadelta", "lbfgs")
 SCHEDULES = ("averaged", "constant", "invscaling", "adaptive", "linear", "cosine")
 #: With fewer different rows than this, none are held out.
 FEWEST_TO_VALIDATE = 40
+_WARM_UP_STEPS = 50
+# The automatic penalty on each part of the weights, as an L2 decay and an L1 shrinking. An adaptive
+# step divides by a batch's noise, and `restraint` turns that into the noise of all rows, so these
+# are standard errors: a weight stays at zero unless its gradient is that significant.
+_RESTRAINTS = {
+    "numbers": (2.0, 0.0),
+    "levels": (2.0, 0.4),
+    "bins": (2.2, 0.38),
+    "inner": (1.0, 0.1),
+    "last": (1.5, 0.0),
+}
 
 
 def is_auto(value: Any) -> bool:
@@ -57,7 +37,8 @@ def _or(value: Any, default: Any) -> Any:
 
 
 def _hidden_sizes(sizes: Any) -> list[int]:
-    listed = [sizes] if isinstance(sizes, Integral | str) or not np.iterable(sizes) else list(sizes)
+    is_one = isinstance(sizes, str) or not np.iterable(sizes)
+    listed = [sizes] if is_one else list(sizes)
     for size in listed:
         check_integer("Each of hidden_layer_sizes", size)
     return listed
@@ -109,38 +90,35 @@ def encoding_kind(network: Any, is_incremental: bool) -> str:
     return _or(network.numeric_encoding, "standard" if is_glm or is_incremental else "auto")
 
 
-def count_bins(n_rows: int) -> int:
-    return X["nb"]
-
-
-def _is_wide(encoder: Encoder) -> bool:
-    return encoder.kind != "bins" and encoder.n_numbers > 128
-
-
 def choose_architecture(network: Any, encoder: Encoder, k: int) -> Architecture:
     """Settle the layers."""
     if is_auto(network.hidden_layer_sizes):
-        hidden = (
-            [64] if encoder.is_sparse else [256, 64] if _is_wide(encoder) else list(X["hidden"])
-        )
+        is_wide = encoder.kind != "bins" and encoder.n_numbers > 128
+        hidden = [64] if encoder.is_sparse else [256, 64] if is_wide else [64, 64, 32]
         hidden[-1] = max(hidden[-1], min(2 * k, 256))
         if isinstance(network.activation, list | tuple | np.ndarray):
             hidden = (hidden[:1] * len(network.activation) + hidden[-1:])[1:]
     else:
         hidden = _hidden_sizes(network.hidden_layer_sizes)
-    embeds = encoder.kind == "bins" and bool(encoder.slot_starts[-1])
-    embedding = X["E"] if len(encoder.slot_starts) <= X.get("Ecut", 64) else 4
+    n_columns = (encoder.n_factors + encoder.n_binned) * (encoder.kind == "bins")
+    embedding = 0 if n_columns == 0 else 8 if n_columns < 64 else 4
     activations = layer_activations(network.activation, len(hidden))
-    return Architecture(encoder, hidden, activations, k, embedding * embeds)
+    return Architecture(encoder, hidden, activations, k, embedding)
 
 
 def count_members(network: Any, shape: Architecture, n_rows: int) -> int:
-    """Settle `n_networks`: several where they are cheap, and their features stay few."""
+    """Settle `n_networks`: several on a table, as long as their features stay few."""
     if not is_auto(network.n_networks):
         return int(network.n_networks)
-    if shape.is_glm or not shape.embedding or shape.widths[-2] > 128:
+    if not shape.embedding:
         return 1
-    return min(X["M"] if n_rows > 500 else X.get("Ms", 8), 2 * (160 // shape.widths[-2]))
+    return max(1, min(4 if n_rows > 500 else 8, 2 * (128 // shape.widths[-2])))
+
+
+def affords_rival(shape: Architecture) -> bool:
+    """Say whether a ridge GLM is worth trying beside the members, and quick to fit."""
+    n_coefficients = shape.k * (shape.encoder.n_numbers + shape.encoder.n_levels)
+    return shape.embedding > 0 and (shape.k == 1 or (shape.k <= 20 and n_coefficients <= 5000))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -183,20 +161,20 @@ class Recipe:
     ) -> "Recipe":  # fmt: skip
         """Settle it for members that each train on about `n_rows` rows."""
         solver, encoder = network.solver, shape.encoder
-        n_steps = math.ceil(n_rows / np.clip(X["bsf"] * 2 * n_rows**0.5, 32, 1024))
+        n_steps = math.ceil(n_rows / np.clip(1.2 * n_rows**0.5, 32, 1024))
         batch_size = min(int(_or(network.batch_size, math.ceil(n_rows / n_steps))), 2**62)
         batch_size = n_rows if solver == "lbfgs" else batch_size
         n_steps = math.ceil(n_rows / batch_size)
-        horizon = X["T"] * (max(n_rows, 100) / 1e4) ** X["spow"]
-        budget = X["cap"] / X["T"] if validates else 1.5
+        horizon = 100 * max(n_rows, 100) ** 0.25
+        budget = 9 if validates else 1.5
         max_epochs = np.clip(round(budget * horizon / n_steps), 3, 500)
         # Plain layers can rest for long at the best linear fit.
-        wait = X["pat0"] / X["T"] * horizon if shape.embedding else 500
+        wait = horizon / 5 if shape.embedding else 500
         least_patience = np.clip(wait / n_steps, 1 if validates else 10, 50)
 
         reach = min((ACTIVATIONS[name].reach for name in shape.hidden_activations), default=1.0)
         fan_in = max([encoder.n_dense * (not shape.embedding), *shape.hidden[:-1], 64])
-        rate = {"sgd": 0.02, "rmsprop": 0.003}.get(solver, X["lr"]) * reach
+        rate = {"sgd": 0.025, "rmsprop": 0.004}.get(solver, 0.012) * reach
         rate *= (64 / fan_in) ** 0.7 * min(1, batch_size / 32) ** 0.5
         rate = _or(network.learning_rate_init, 1.0 if solver == "adadelta" else rate)
 
@@ -210,9 +188,9 @@ class Recipe:
         # Narrow layers need larger weights, and have less room to overfit.
         restraint *= min(1, max(shape.hidden, default=64) / 64)
         if not validates and n_rows >= FEWEST_TO_VALIDATE:
-            restraint *= X.get("nv", 3)
+            restraint *= 3
         n_table_rows = encoder.n_levels + encoder.n_numbers * encoder.is_sparse
-        is_lazy = n_table_rows > max(X.get("lz", 20_000), 4 * batch_size * entries_per_row)
+        is_lazy = n_table_rows > max(20_000, 4 * batch_size * entries_per_row)
         return cls(
             n_members=n_members,
             n_rows=n_rows,
@@ -236,38 +214,35 @@ class Recipe:
             max_epochs=int(_or(network.max_iter, max_epochs)),
             steps_per_epoch=n_steps,
             patience=_or(network.n_iter_no_change, least_patience),
-            patience_growth=(X["pat"] - 1) * is_auto(network.n_iter_no_change),
+            patience_growth=0.5 * is_auto(network.n_iter_no_change),
             tol=network.tol,
         )
 
     @property
     def averaging(self) -> int:
         """Zero, or how many times shorter than the run the window of averaged weights is."""
-        return X["avg"] if self.schedule == "averaged" and self.solver != "lbfgs" else 0
+        return 7 if self.schedule == "averaged" and self.solver != "lbfgs" else 0
 
     def constants(self, part: str) -> dict[str, float]:
         """Return the penalties of one part of the weights."""
         if part == "biases":
             return {}
-        return {
-            "l2": self.l2, "l1": self.l1, "elimination": self.elimination,
-            "decay": self.restraint * X.get(part + "_decay", 0),
-            "shrink": self.restraint * X.get(part + "_shrink", 0) * (not (self.is_lazy and part == "levels")),
-        }  # fmt: skip
+        decay, shrink = _RESTRAINTS[part]
+        # A lazy row moves only when it is touched, too little to outrun the shrinking.
+        shrink *= not (self.is_lazy and part == "levels")
+        automatic = {"decay": self.restraint * decay, "shrink": self.restraint * shrink}
+        return {"l2": self.l2, "l1": self.l1, "elimination": self.elimination, **automatic}
 
     def fading(self, step: float) -> float:
         """Return the factor on the automatic penalty. As it fades, early stopping picks one."""
-        return (step / self.horizon + 0.1) ** -X["b"]
+        return (step / self.horizon + 0.1) ** -0.42
 
     def rates(self, steps: np.ndarray, epochs: np.ndarray, epochs_before: int) -> np.ndarray:
         """Return the learning rates of some steps, given also as fractional epochs of this fit."""
         progress = np.minimum(epochs / self.max_epochs, 1)
         if self.schedule == "averaged":
-            return (
-                self.rate
-                * np.minimum(1, steps / X["wsteps"])
-                * (steps / self.horizon + 0.25) ** -X["a"]
-            )
+            easing = (1 + 4 * steps / self.horizon) ** -0.15
+            return self.rate * np.minimum(1, steps / _WARM_UP_STEPS) * easing
         if self.schedule == "invscaling":
             return self.rate / (np.floor(epochs) + epochs_before + 1) ** self.power_t
         if self.schedule == "linear":

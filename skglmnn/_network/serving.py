@@ -97,7 +97,8 @@ class Server:
             shape.pack(saved, self.weights[first:])
             self.parts.append((shape, first, columns))
             first += shape.size
-        self.kernel, self.no_features = _serve_kernel(dtype), np.empty((0, 0), dtype)
+        self.kernel = _serve_kernel(dtype)
+        self.no_features: np.ndarray = np.empty((0, 0), dtype)
         self.one_row, self.many_rows = self._lay_out(1), self._lay_out(self.block_rows)
 
     def _lay_out(self, block_rows: int) -> tuple[tuple[np.ndarray, ...], int]:
@@ -116,7 +117,7 @@ class Server:
     def run(self, encoded: Encoded, offset: Any, finish: Any, features: Any, out: Any) -> None:
         """Fill `features` or `out` for encoded rows."""
         fixed, size = self.one_row if len(encoded.dense) == 1 else self.many_rows
-        space = np.empty(size, self.dtype)
+        space: np.ndarray = np.empty(size, self.dtype)
         self.kernel(*fixed, *encoded, offset, finish[0], finish[1], space, features, out)
 
     def serve(
@@ -125,6 +126,7 @@ class Server:
         """Return the features for a `finish` of None; else eta, or what its routine makes of it."""
         n, dtype, encode = table.n_rows, self.dtype, self.encoder.encode
         offset = _NOTHING if table.offset is None else table.offset
+        features: np.ndarray
         if finish is None:
             features, out = np.empty((n, len(self.shifts)), dtype), _NO_ROWS
         else:

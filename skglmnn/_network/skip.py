@@ -8,7 +8,6 @@ from .._design import Design
 from .._solvers import Penalty, Rows, Solver
 from ..families._likelihood import Likelihood
 from .objective import Examples, Objective, solvable
-from .recipe import X
 
 # Penalties, as numbers of rows that the prior is worth
 _PRIOR_ROWS = 3000.0 / 3.0 ** np.arange(12)
@@ -116,10 +115,9 @@ def choose_share(
     losses = [objective.losses(y, s * linear + (1 - s) * learned) * weight for s in _SHARES]
     best = int(np.argmin(np.mean(losses, axis=1)))
     if len(y) > _FEW_ROWS:
-        return float(_SHARES[best]) * (_SHARES[best] > 0.5)
+        return float(_SHARES[best]) if _SHARES[best] > 0.5 else 0.0
+    # The largest share within one and a half standard errors of the best
     with np.errstate(invalid="ignore"):
         gaps = np.array(losses[best:]) - losses[best]
-        is_close = gaps.mean(axis=1) <= X.get("se", 1) * gaps.std(axis=1) / len(y) ** 0.5
-    return float(_SHARES[best + np.flatnonzero(is_close).max(initial=0)]) * (
-        _SHARES[best] > X.get("least", 0.2)
-    )
+        is_close = gaps.mean(axis=1) <= 1.5 * gaps.std(axis=1) / len(y) ** 0.5
+    return float(_SHARES[best + np.flatnonzero(is_close).max(initial=0)])

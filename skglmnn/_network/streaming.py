@@ -239,7 +239,7 @@ def fit_streamed(
     first, n_rows = data.surveys[0], sum(survey.n_rows for survey in data.surveys)
     width = first.n_columns if isinstance(first.numbers, np.ndarray) else 2 * first.numbers + 20
     chunk_rows = max(1000, int(CHUNK_CELLS / (width + 4)))
-    share, rare = min(0.5, min(chunk_rows, _SAMPLE_ROWS) / n_rows), np.empty(0)
+    share, rare = min(0.5, min(chunk_rows, _SAMPLE_ROWS) / n_rows), np.empty(0, np.intp)
     if (totals := data.class_totals) is not None:
         rare = np.flatnonzero(totals / totals.sum() * n_rows * share < 10)
     seed = check_random_state(estimator.random_state).randint(2**31 - 1)
