@@ -17,3 +17,7 @@ __all__ = [
     "SeparationWarning",
     "UnseenLevelWarning",
 ]
+
+# Saved models then refer to these names alone, and the files behind them stay free to move.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -13,7 +13,7 @@ from ._inference import InferenceMixin
 from ._input import Schema, Table, read_training
 from ._input.sources import is_dask
 from ._parameters import check_flag, check_integer, check_number, check_option, check_running
-from ._penalties import PenaltyShape, column_factors
+from ._penalties import PenaltyShape, column_factors, count_effective
 from ._serving import FewRows
 from ._solvers import Penalty, Solution, Solver
 from ._task import Task, rows_of
@@ -111,12 +111,13 @@ class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
             link_=likelihood.link, _references=coefficients.references,
         )  # fmt: skip
 
-    def _set_solution(self, task: Task, solution: Solution, **attributes: Any) -> None:
+    def _set_solution(
+        self, task: Task, solution: Solution, penalty: Penalty | None = None, **attributes: Any
+    ) -> None:
         family, rows = solution.likelihood.family, task.rows
         dispersion = getattr(family, "sigma", 1.0) ** 2
         if family.has_dispersion:
-            used = np.count_nonzero(solution.coef[1:]) + self.fit_intercept
-            freedom = rows.n_rows - used
+            freedom = rows.n_rows - self.fit_intercept - count_effective(task, solution, penalty)
             dispersion = solution.pearson * rows.total_weight / freedom if freedom > 0 else np.nan
         self._set_coefficients(
             task.coefficients, solution.likelihood, solution.coef, task.classes,
@@ -134,7 +135,7 @@ class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
                 options["report"] = lambda loss: (bar.update(), bar.set_postfix(loss=f"{loss:.8g}"))
             solver = Solver(task.rows, task.likelihood, task.k, start=start, **options)
             solution = task.solve(solver, penalty)
-        self._set_solution(task, solution, **attributes)
+        self._set_solution(task, solution, penalty, **attributes)
 
     def _progress_bar(self, *items: Any, **options: Any) -> Any:
         from tqdm.auto import tqdm  # slow to import

@@ -21,6 +21,7 @@ from ._parameters import check_flag, check_number
 from ._path import choose_alphas, follow_path
 from ._penalties import PenaltyShape
 from ._solvers import Rows, Solution
+from ._solvers.problem import least_squares_loss
 from ._task import Task
 
 Scorer = Callable[[Solution], float]
@@ -58,12 +59,11 @@ class _ChosenPenalty(BaseGLM):
             warn_unseen=False,
         )  # fmt: skip
         rows = Rows(schema.design(held.table), held.y, held.weight, held.table.offset)
-        return lambda solution: (
-            -2
-            * rows.mean_loss(
-                solution.likelihood, task.coefficients.to_slots(solution.coef), self._threads
-            )
-        )
+        likelihood, to_slots = task.likelihood, task.coefficients.to_slots
+        if likelihood.is_quadratic and rows.design.n_slots**2 < min(rows.n_rows, 10**5) * 20:
+            loss = least_squares_loss(rows, likelihood)
+            return lambda solution: -2 * loss(to_slots(solution.coef))
+        return lambda solution: -2 * rows.mean_loss(solution.likelihood, to_slots(solution.coef), 1)
 
     def _given_scorer(self, task: Task, X: Any, y: np.ndarray, weight: Any, test: Any) -> Scorer:
         scorer, model = check_scoring(self, self.scoring), copy.copy(self)
@@ -80,12 +80,14 @@ class _ChosenPenalty(BaseGLM):
 
     def _score_paths(
         self, X: Any, y: np.ndarray, weight: Any, folds: list[Any], l1_ratios: np.ndarray,
-        alphas: np.ndarray,
+        alphas: np.ndarray, is_large: bool,
     ) -> np.ndarray:  # fmt: skip
         scores = np.empty((*alphas.shape, len(folds)))
         bar = self._progress_bar(total=scores.size, unit="fit") if self.verbose else None
-        # Threads take whole folds, and the last folds share out their sweeps instead.
-        n_whole = len(folds) // self._threads * self._threads
+        # Threads take whole folds, and share out the sweeps of those left over. On little data
+        # they would only wait for each other's Python.
+        n_threads = self._threads if is_large else 1
+        n_whole = len(folds) // n_threads * n_threads
 
         def score_fold(fold: int) -> None:
             train, test = folds[fold]
@@ -108,7 +110,7 @@ class _ChosenPenalty(BaseGLM):
                         bar.update()
 
         try:
-            parallel_map(score_fold, range(len(folds)), self._threads)
+            parallel_map(score_fold, range(len(folds)), n_threads)
         finally:
             if bar is not None:
                 bar.close()
@@ -158,7 +160,8 @@ class _ChosenPenalty(BaseGLM):
         alphas = np.array([choose_alphas(*grid, l1_ratio, options) for l1_ratio in l1_ratios])
         (X,), ratios = indexable(X), np.array(l1_ratios, dtype=np.float64)
         folds = list(check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y, groups))
-        scores = self._score_paths(X, y, weight, folds, ratios, alphas)
+        is_large = n_rows * task.rows.design.row_work(task.k) > 1e6
+        scores = self._score_paths(X, y, weight, folds, ratios, alphas, is_large)
         row, column = self._choose(scores, alphas)
         alpha, l1_ratio = float(alphas[row, column]), float(ratios[row])
         self._fit_task(

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import scipy.optimize
 
 from ._coefficients import CoefficientMap
 from ._input import Schema
 from ._parameters import check_flag
-from ._solvers import Penalty
+from ._solvers import Penalty, Solution
 from ._solvers.rows import DIAGONAL
+from ._task import Task
 from .families._likelihood import Likelihood
 
 
@@ -56,6 +58,29 @@ def _spreads(rows: Any, n_threads: int) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         variance = (sums.second - sums.first**2).ravel()
     return np.sqrt(np.where(variance > 1e-14 * sums.second.ravel(), variance, 1.0))
+
+
+def count_effective(task: Task, solution: Solution, penalty: Penalty | None) -> float:
+    """Return the degrees of freedom that the coefficients, without the intercept, use up.
+
+    A coefficient that a ridge shrinks uses less than one. Where that matters, it is estimated as
+    if the columns were independent, which needs no Hessian and always leaves some freedom.
+    """
+    active, n_rows = np.flatnonzero(solution.coef[1:, 0]) + 1, task.rows.n_rows
+    if penalty is None or 20 * len(active) < n_rows or not penalty.ridge.any():
+        return len(active)
+    sums = task.rows.sweep(
+        solution.likelihood, solution.coef, DIAGONAL, 1 / task.rows.total_weight, 1
+    )
+    first, ridge = sums.first[:, 0], penalty.ridge[active]
+    curvature = np.maximum(sums.second[active, 0] - first[active] ** 2 / first[0], 1e-300)
+
+    def surplus(count: float) -> float:
+        left = curvature * (1 - count / (n_rows - 1))
+        return float((left / (left + ridge)).sum()) - count
+
+    most = (n_rows - 1) * (1 - 1e-9)
+    return scipy.optimize.brentq(surplus, 0, most) if n_rows > 1 and surplus(most) < 0 else most
 
 
 class PenaltyShape:

@@ -195,6 +195,18 @@ def test_a_sigma_that_falls_to_zero_says_so():
         GLMRegressor(Tobit(0, 2), alpha=0.01, l1_ratio=1).fit(X, y)
 
 
+@pytest.mark.parametrize("p", [90, 400])
+def test_a_ridge_uses_its_effective_degrees_of_freedom(p):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(100, p)), rng.normal(size=100)
+    model = GLMRegressor(alpha=2.0).fit(X, y)
+    squares = np.linalg.svd(X - X.mean(axis=0), compute_uv=False) ** 2 / 100
+    freedom = 99 - (squares / (squares + 2)).sum()
+    assert model.dispersion_ == pytest.approx(
+        ((y - model.predict(X)) ** 2).sum() / freedom, rel=0.02
+    )
+
+
 def test_warm_start_and_progress(capsys):
     X, y, _ = problem("poisson", 300, 5)
     model = GLMRegressor("poisson", warm_start=True, verbose=1).fit(X, y)

@@ -103,6 +103,8 @@ def find_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def encode_classes(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Return each row's number among known classes."""
     present, codes = find_classes(y)
+    if np.array_equal(present, classes):
+        return codes
     numbering = {label: code for code, label in enumerate(classes.tolist())}
     if unknown := [label for label in present.tolist() if label not in numbering]:
         raise ValueError(f"y holds classes that the model does not know: {unknown[:5]}.")

@@ -54,16 +54,19 @@ class ActiveSet:
             self.start(new)
         else:
             self.age += 1
-            self.secants.add(old, new, self.penalty.ridge)
+            if not self._is_exact():
+                self.secants.add(old, new, self.penalty.ridge)
+
+    def _is_exact(self) -> bool:
+        """Whether the model is the loss itself."""
+        return self.problem.likelihood.is_quadratic and self.point.request == EXACT
 
     def _cost(self) -> float:
         assert self.request is not None
         return self.problem.cost(self.request, 1, self.factor.size)
 
     def wants_refresh(self, size: float, rate: float, target: float) -> bool:
-        if self.problem.likelihood.is_quadratic and self.point.request == EXACT:
-            return False
-        return refresh_pays(self._cost(), self.age, size, rate, target)
+        return not self._is_exact() and refresh_pays(self._cost(), self.age, size, rate, target)
 
     def _add(self, entering: np.ndarray) -> None:
         rows = np.concatenate([self.factor.members, entering])
@@ -170,10 +173,8 @@ class LazyActiveSet(ActiveSet):
         work = size**2 * (problem.rows.n_rows / 70 + size / 100 + 30)
         return 0.5 + work / (problem.sweep_work() + 2 * size**2 + 500_000)
 
-    def wants_refresh(self, size: float, rate: float, target: float) -> bool:
-        if self.problem.likelihood.is_quadratic and not self.penalty.ridge.any():
-            return False
-        return refresh_pays(self._cost(), self.age, size, rate, target)
+    def _is_exact(self) -> bool:
+        return self.problem.likelihood.is_quadratic and not self.penalty.ridge.any()
 
     def _add(self, entering: np.ndarray) -> None:
         design, threads = self.problem.rows.design, self.problem.n_threads

@@ -5,6 +5,7 @@ theta or sigma if there is one.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -160,3 +161,19 @@ class Quadratic(Problem):
             return super().evaluate(theta, request)
         sums = base.sums._replace(scalars=np.array([loss, 2 * loss, 0.0, 0.0]))
         return Point(theta, loss, gradient, sums, request and EXACT)
+
+
+def least_squares_loss(rows: Any, likelihood: Likelihood) -> Callable[[np.ndarray], float]:
+    """Return the mean loss as a function of the coefficients, which never visits the rows again."""
+    rows = rows.centred(rows.design.suggest_centre())
+    shifts, problem = rows.design.shifts(), Problem(rows, likelihood, 1, True, 1)
+    base = np.zeros(problem.size)
+    base[0] = rows.target_sums(1, False)[0] * problem.weight_scale
+    quadratic = Quadratic(problem, base)
+
+    def loss(coef: np.ndarray) -> float:
+        theta = coef.flatten()
+        theta[0] += (shifts * theta).sum()
+        return quadratic.evaluate(theta).loss
+
+    return loss

@@ -82,7 +82,7 @@ def refresh_pays(cost: float, age: float, size: float, rate: float, target: floa
     """
     if age == 0:
         # The rate seen so far is that of older curvature; Newton's own is about the step's size.
-        rate = min(rate, 3 * size) if rate < 0.3 else rate
+        rate = min(rate, size) if rate < 0.3 else rate
         if rate == 0 or size * rate * rate < target:
             return cost < 0.6 and size > 1e-2
     if cost < 0.6 or (age == math.inf and cost < 2.5):
