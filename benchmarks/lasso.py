@@ -212,7 +212,8 @@ MEMORY = """
 import numpy as np, scipy.sparse as sp, time
 from skglmnn import GLMClassifier
 rng = np.random.default_rng(0)
-columns = np.sort(rng.integers(0, 10_000, (100_000, 100), dtype=np.int32) + np.arange(100, dtype=np.int32) * 10_000)
+columns = rng.integers(0, 10_000, (100_000, 100), dtype=np.int32)
+columns += np.arange(100, dtype=np.int32) * 10_000
 X = sp.csr_array((rng.random(10**7), columns.ravel(), np.arange(100_001, dtype=np.int32) * 100))
 y = X @ (rng.normal(size=X.shape[1]) * (rng.random(X.shape[1]) < 0.02)) > 0
 model = GLMClassifier(l1_ratio=1.0)

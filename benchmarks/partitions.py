@@ -50,7 +50,7 @@ def parquet(folder):
             passes = len(file.read()) / frame.npartitions
     error = np.abs(model.coef_ - np.linspace(-0.3, 0.3, 20)).max()
     print(
-        f"50,000,000 x 20 from Parquet, two workers of 1.5 GB: {seconds:.1f} s in {passes:g} passes "
+        f"50,000,000 x 20 from Parquet, on 2 x 1.5 GB: {seconds:.1f} s in {passes:g} passes "
         f"(target 8); largest error {error:.1g}"
     )
 

@@ -71,7 +71,9 @@ def corners(folder):
                     compare(f"{n_rows:,} {name} {family}", models, method, data, 1, 0.03)
 
 
-FIT = "import numpy as np; X = np.random.default_rng(0).normal(size=(200, 5)); y = X[:, 0] > X[::-1, 1]"
+FIT = (
+    "import numpy; X = numpy.sin(numpy.arange(1e3) ** 2).reshape(200, 5); y = X[:, 0] > X[::-1, 1]"
+)
 
 
 def in_new_process(code, **environment):

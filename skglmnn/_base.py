@@ -128,7 +128,7 @@ class BaseModel(BaseEstimator):
                 f"This {type(self).__name__} was saved in format {version} by a newer skglmnn; "
                 f"this one reads formats up to {FORMAT_VERSION}. Upgrade skglmnn to load it."
             )
-        vars(self).update(state)
+        self.__dict__.update(state)
         if "_schema" in state:
             self._schema = Schema.from_state(state["_schema"])
             self._derive()

@@ -27,7 +27,7 @@ class CoefficientMap:
         if not schema.factors:
             self.size = self.starts[0]
             return
-        slots, owners = [np.arange(self.starts[0])], [[-1], schema.numeric]
+        slots, owners = [np.arange(self.starts[0])], [np.append(-1, schema.numeric)]
         for factor in schema.factors:
             first, stop = self.starts[-1], self.starts[-1] + len(factor.levels)
             slots.append(np.arange(first + (factor.position in references), stop))
@@ -56,7 +56,7 @@ class CoefficientMap:
         return everything if self.slots is None else everything[self.slots]
 
     def to_slots(self, coef: np.ndarray) -> np.ndarray:
-        """Spread coefficients (size x k) over the slots; an unseen level gets the average effect."""
+        """Spread coef (size x k) over the slots; an unseen level gets the average effect."""
         if self.slots is None:
             return coef
         spread = np.zeros((self.starts[-1], coef.shape[1]))

@@ -1,4 +1,4 @@
-"""What all GLM estimators share: from parameters to a solver, and from a solution to predictions."""
+"""What all GLMs share: from parameters to a solver, and from a solution to predictions."""
 
 import contextlib
 from typing import Any
@@ -40,8 +40,8 @@ class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
 
     def _keep_parameters(self, parameters: dict[str, Any]) -> None:
         """Store a constructor's arguments unchanged, as scikit-learn requires."""
-        vars(self).update(parameters)
-        del vars(self)["self"]
+        self.__dict__.update(parameters)
+        del self.__dict__["self"]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -117,7 +117,7 @@ class _ChosenPenalty(BaseGLM):
         return scores
 
     def _choose(self, scores: np.ndarray, alphas: np.ndarray) -> tuple[int, int]:
-        """Return the row and column of the chosen alpha. Folds with no score at all are left out."""
+        """Return the row and column of the chosen alpha. Folds without any score are left out."""
         scores = scores[..., ~np.isnan(scores).all(axis=(0, 1))]
         with np.errstate(invalid="ignore"):
             means = scores.sum(axis=2) / scores.shape[2]

@@ -116,7 +116,7 @@ def gather_path(
     for index, solution in solutions:
         intercepts[index], line = solution.coef[0], solution.coef[1:].T.reshape(1, -1)
         lines[index] = sp.csr_array(line) if is_sparse else line
-    coefs = sp.vstack(lines, format="csr") if is_sparse else np.vstack(lines)
+    coefs: Any = sp.vstack(lines, format="csr") if is_sparse else np.vstack(lines)
     if task.k > 1:
         coefs = (coefs.tocoo() if is_sparse else coefs).reshape(len(alphas), task.k, -1)
     intercepts = intercepts if task.k > 1 else intercepts[:, 0]

@@ -86,6 +86,7 @@ def _survey(
         np.setdiff1d(np.arange(source.n_columns), [j for j in others if j is not None]),
     )
     design = Design(table.n_rows, table.numbers)
+    target: tuple[Any, Any]
     if classify and y.ndim == 1:
         classes, codes = find_classes(y)
         rows, target = (

@@ -118,9 +118,6 @@ class PartitionedRows:
     def select(self, columns: np.ndarray) -> "PartitionedRows":
         return self._then(self.design.select(columns), "", Rows.select, columns)
 
-    def smoothed(self, *arguments: Any) -> "PartitionedRows":
-        return self._then(self.design, "target", Rows.smoothed, *arguments)
-
     def linearised(self, *arguments: Any) -> "PartitionedRows":
         return self._then(self.design, "target", Rows.linearised, *arguments)
 

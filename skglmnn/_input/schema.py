@@ -64,10 +64,10 @@ def _marked_columns(source: Source, marked: Any) -> set[int]:
             "categorical_features must be 'from_dtype', a list of labels or positions, "
             f"or a boolean mask; got {marked!r}."
         )
-    if np.asarray(marked).dtype == bool:
-        if len(marked) != source.n_columns:
+    if (mask := np.asarray(marked)).dtype == bool:
+        if len(mask) != source.n_columns:
             raise ValueError("A mask in categorical_features needs one entry for each column.")
-        return set(np.flatnonzero(marked).tolist())
+        return set(np.flatnonzero(mask).tolist())
     return {find_column(source, column, "categorical_features") for column in marked}
 
 

@@ -300,7 +300,9 @@ def open_source(X: Any) -> Source:
             )
         if isinstance(X, nw.LazyFrame) or nw.dependencies.is_polars_lazyframe(X):
             raise TypeError("X is a lazy frame: pass X.collect().")
-        values = X.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(X) else np.asarray(X)
+        values = (
+            np.ma.filled(X.astype(np.float64), np.nan) if np.ma.isMaskedArray(X) else np.asarray(X)
+        )
         # NumPy turns every number of a list into text if one entry is text.
         X = np.array(X, dtype=object) if values.dtype.kind in "US" else values
     if X.ndim != 2 or X.size == 0 or X.dtype.kind == "c":

@@ -18,6 +18,7 @@ class ActiveSet:
     """Steps from the whole Hessian. `quasi_newton.Newton` explains the methods."""
 
     aliased = None
+    hessian: np.ndarray
 
     def __init__(self, problem: Problem, unpenalised: np.ndarray) -> None:
         self.problem, self.pinned = problem, problem.pinned(unpenalised)
@@ -86,7 +87,7 @@ class ActiveSet:
             return entering
         # The largest first, as those that come last are the cheapest to drop.
         entering = entering[np.argsort(-urge[entering], kind="stable")]
-        n_inside = np.count_nonzero(urge == np.inf)
+        n_inside = int(np.count_nonzero(urge == np.inf))
         return entering[: n_inside + self._room(self.factor.size + n_inside)]
 
     def _room(self, n_members: int) -> int:
@@ -113,7 +114,8 @@ class ActiveSet:
         return step if ((face.low <= x) & (x <= face.high)).all() else None
 
     def step(self, point: Point, accuracy: float) -> np.ndarray:
-        x, gradient = point.theta.copy(), point.gradient
+        x = point.theta.copy()
+        gradient: Any = point.gradient
         for attempt in range(100):
             face = find_face(x, gradient, self.penalty, self.pinned)
             entering = self._entering(face)

@@ -10,7 +10,7 @@ from .penalty import FlatPenalty
 from .problem import Point, Problem
 from .rows import Request
 
-Status = Literal["converged", "separated", "max_iter", "stalled", "at_edge"]
+Status = Literal["converged", "separated", "max_iter", "stalled"]
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # A gain below this share of the null loss that still shrinks slowly is tested for separation.
@@ -54,13 +54,15 @@ class Stopping(NamedTuple):
     #: Tests a step for a direction of separation; None where there can be none.
     find_escape: Callable[[Model, Point, np.ndarray], np.ndarray | None] | None = None
     report: Callable[[float], None] | None = None
+    #: With a barrier, steps that the edge cuts short are usual, and old curvature is useless.
+    has_barrier: bool = False
 
 
 def _search(
     problem: Problem, model: Model, point: Point, step: np.ndarray, slopes: tuple[float, ...],
     request: Request | None, noise: float,
 ) -> tuple[Point | None, float, bool]:  # fmt: skip
-    """Return a better point along the step, its share of it, and whether the domain cut it short."""
+    """Return a better point, the share of the step taken, and whether the domain cut it short."""
     loss_slope, pull, bend = slopes
     slope, share, blocked = loss_slope + pull, 1.0, False
     for _ in range(60):
@@ -145,14 +147,14 @@ def descend(problem: Problem, model: Model, point: Point, stopping: Stopping) ->
             # Least squares is its own model, so where the step leads is known without a sweep.
             fall = slopes[0] + 0.5 * (gain - slopes[2])
             return Outcome(point.theta + step, point, "converged", iteration, loss_change=fall)
-        refresh = model.wants_refresh(size, rate, max(tol, 1e-16))
+        refresh = stopping.has_barrier or model.wants_refresh(size, rate, max(tol, 1e-16))
         request = model.request if refresh else None
         noise = 1e-7 * scale * scale + 1e-12 * null_loss
         new, share, blocked = _search(problem, model, point, step, slopes, request, noise)
         n_short = n_short + 1 if blocked or share < 1e-8 else 0
-        if new is None or (n_short >= 8 and share < 1e-2):
+        if new is None or (n_short >= (100 if stopping.has_barrier else 8) and share < 1e-2):
             at_rounding = size <= max(1e-7, _rounding(model, point.theta, scale))
-            status: Status = "at_edge" if blocked else "converged" if at_rounding else "stalled"
+            status: Status = "converged" if at_rounding and not blocked else "stalled"
             return Outcome(point.theta, point, status, iteration)
         model.advance(point, new, refresh)
         point, last_step = new, step

@@ -63,7 +63,7 @@ class Problem:
     ) -> None:
         self.rows, self.likelihood, self.k = rows, likelihood, k
         self.fit_intercept, self.n_threads = fit_intercept, n_threads
-        # Below the floor the likelihood has no maximum; at the ceiling, theta is as good as infinite.
+        # Below the floor the likelihood has no maximum; the ceiling stands in for infinity.
         self.extra_floor, self.extra_ceiling = extra_limits
         self.n_columns = rows.design.n_columns
         self.n_coef, self.has_extra = self.n_columns * k, likelihood.estimates_extra
@@ -98,8 +98,8 @@ class Problem:
         """Estimate the price of curvature and its Cholesky factors, in plain sweeps."""
         curvature = self.sweep_work(request.count_grams(self.k)) - self.sweep_work()
         factoring = n_factors * factor_size**2 * (factor_size / 100 + 8)
-        # Reading rows from disk costs far more than a plain sweep of them.
-        reading = 1 if self.rows.in_memory else 20
+        # Partitions may have to be read from disk, which costs more than sweeping them.
+        reading = 1 if self.rows.in_memory else 2
         return (curvature + factoring) / (reading * self.sweep_work() + _OVERHEAD)
 
     def evaluate(self, theta: np.ndarray, request: Request | None = None) -> Point:

@@ -23,7 +23,7 @@ _ROUNDING = 1e-14
 def cheapest_request(problem: Problem) -> Request:
     """Ask for float32 where it saves time. An inexact Hessian changes the rate, not the answer."""
     n_dense = problem.rows.design.n_dense
-    pays = n_dense > 12 and problem.rows.n_rows * n_dense**2 > 2e7 and problem.rows.in_memory
+    pays = n_dense > 12 and problem.rows.n_rows * n_dense**2 > 2e7
     return Request("full", "single") if pays else EXACT
 
 

@@ -80,13 +80,10 @@ class Rows:
         rows = (starts[:, None] + np.arange(_SAMPLE_RUN)).ravel()
         return self.take(rows[rows < self.n_rows])
 
-    def smoothed(self, share: float, towards: float) -> "Rows":
-        """Move y a little towards a value."""
-        return Rows(self.design, self.y + share * (towards - self.y), self.weight, self.offset)
-
-    def linearised(self, likelihood: Likelihood) -> "Rows":
-        """Put y on the scale of the link, for least squares."""
-        return Rows(self.design, likelihood.link.link(self.y), self.weight, self.offset)
+    def linearised(self, likelihood: Likelihood, share: float, mean: float) -> "Rows":
+        """Move y some way to its mean, and put it on the scale of the link for least squares."""
+        y = likelihood.link.link(self.y + share * (mean - self.y))
+        return Rows(self.design, y, self.weight, self.offset)
 
     # Sums
 
@@ -112,7 +109,7 @@ class Rows:
         return np.array([self._weighted_sum(self.y), squares])
 
     def offset_summary(self) -> np.ndarray:
-        """Return the offset's least, greatest, weighted sum and log of its weighted exponentials."""
+        """Return the offset's least, greatest, weighted sum and weighted log-sum-exp."""
         assert self.offset is not None
         low, high = self.offset.min(), self.offset.max()
         exponentials = self._weighted_sum(np.exp(self.offset - high))

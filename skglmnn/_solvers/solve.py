@@ -11,6 +11,7 @@ from ..families import Gaussian
 from ..families._likelihood import Likelihood
 from ..links import Identity
 from .active_set import ActiveSet
+from .barrier import Barred, eta_edges
 from .descent import Outcome, Status, Stopping, descend
 from .penalty import Penalty
 from .preconditioners import ClassBlocks, Diagonal
@@ -18,11 +19,12 @@ from .problem import Point, Problem, Quadratic
 from .quasi_newton import HessianFree, Newton
 from .rank import FullFactor, cheapest_request
 from .separation import EscapeFinder
-from .start import mean_target, null_model, other_starts
+from .start import null_model, other_starts
 from .working_set import WorkingSet, gram_pays
 
 #: The most coefficients for which a whole Hessian is ever formed (200 MB).
 MAX_HESSIAN = 5000
+_HAIR = 1e-8
 _INTERCEPT = np.zeros(1, dtype=np.int64)
 
 
@@ -199,7 +201,7 @@ class Solver:
         )
 
     def _informed_start(self, penalty: Penalty, null: np.ndarray) -> Point | None:
-        """Start from given coefficients or a sample's, if they are sound and beat the null model."""
+        """Start from given coefficients or a sample's, if they rival the null model."""
         model, adopted = self.model, False
         if self.start is not None:
             theta = self._start_from(self.start, penalty)
@@ -238,18 +240,24 @@ class Solver:
     # Solving
 
     def _along_the_boundary(self, penalty: Penalty, stopping: Stopping) -> Outcome:
-        """Reach an optimum on the edge of the link's domain, where Newton's steps jam.
-
-        Moving y towards its mean adds a log barrier, which then fades.
-        """
-        theta, n_iter, mean = self.null_theta, 0, mean_target(self.problem)
-        for share in 10.0 ** -np.arange(1, 11):
-            problem = self.problem.on(self.problem.rows.smoothed(share, mean))
+        """Follow a fading barrier for as long as the rows near the edge can be told from it."""
+        plain, theta, n_iter = self.problem.likelihood, self.null_theta, 0
+        status: Status = "stalled"
+        for power in range(1, 11):
+            problem = self.problem.on(self.problem.rows)
+            strength = stopping.null_loss / 10**power
+            problem.likelihood = Barred(plain.family, plain.link, plain.estimates_extra, strength)
             model = self._ready(problem, penalty)
             model.start(point := problem.evaluate(theta, model.request))
-            outcome = _descend(problem, model, point, penalty, stopping._replace(find_escape=None))
-            theta, n_iter = outcome.point.theta, n_iter + outcome.n_iter
-        return outcome._replace(theta=theta, point=self.problem.evaluate(theta), n_iter=n_iter)
+            rules = stopping._replace(
+                tol=max(stopping.tol, 1e-6), find_escape=None, has_barrier=True
+            )
+            outcome = _descend(problem, model, point, penalty, rules)
+            n_iter += outcome.n_iter
+            if outcome.status != "converged":
+                break
+            theta, status = outcome.point.theta, "converged" if power >= 5 else status
+        return Outcome(theta, self.problem.evaluate(theta), status, n_iter)
 
     def solve(self, penalty: Penalty, tol: float | None = None) -> Solution:
         """Minimise the loss plus a penalty, to the solver's own tolerance unless one is given."""
@@ -266,15 +274,19 @@ class Solver:
             tol or self.tol, self.max_iter, abs(self.null_loss), finder, self.report
         )
         outcome = _descend(problem, self.model, self.point, penalty, stopping)
-        if outcome.status == "at_edge" and has_edge and problem.k == 1:
-            second = self._along_the_boundary(penalty, stopping)
-            outcome = second if second.status == "converged" else outcome
+        if eta_edges(problem.likelihood):
+            if outcome.status == "stalled":
+                second = self._along_the_boundary(penalty, stopping)
+                outcome = second if second.status == "converged" else outcome
+            # A hair back from any edge, or rounding could give a training row an invalid mean.
+            inward = _HAIR * (self.null_theta - outcome.theta) * (outcome.theta != 0)
+            outcome = outcome._replace(theta=outcome.theta + inward)
         self.point = outcome.point
         aliased = separated = np.zeros(problem.n_columns, dtype=bool)
         if finder and outcome.escape is not None:
             separated = finder.columns(outcome.escape)
         if self.model.aliased is not None:
-            aliased = problem.coef(self.model.aliased).any(axis=1)
+            aliased = problem.coef(self.model.aliased).max(axis=1)
         coef = problem.coef(self._centre_classes(outcome.theta.copy(), penalty))
         if self.shifts is not None:
             coef[0] -= (self.shifts * coef).sum(axis=0)
@@ -284,8 +296,8 @@ class Solver:
             coef[free] -= coef[free, :1] if free.all() else coef[free].mean(axis=1, keepdims=True)
         return Solution(
             coef, problem.likelihood_at(outcome.theta), outcome.status, outcome.n_iter,
-            outcome.point.loss + outcome.loss_change, outcome.point.pearson + 2 * outcome.loss_change,
-            aliased, separated,
+            outcome.point.loss + outcome.loss_change,
+            outcome.point.pearson + 2 * outcome.loss_change, aliased, separated,
         )  # fmt: skip
 
 

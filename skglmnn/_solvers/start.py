@@ -9,10 +9,6 @@ import numpy as np
 from .problem import Problem
 
 
-def mean_target(problem: Problem) -> float:
-    return float(problem.rows.target_sums(1, False)[0] * problem.weight_scale)
-
-
 def null_model(problem: Problem) -> np.ndarray:
     """Return theta with the intercept near its best, and set the limits of theta or sigma."""
     rows, likelihood = problem.rows, problem.likelihood
@@ -49,11 +45,11 @@ def other_starts(
     rows, likelihood = problem.rows, problem.likelihood
     if problem.k > 1 or likelihood.is_quadratic:
         return
-    mean = mean_target(problem)
+    mean = rows.target_sums(1, False)[0] * problem.weight_scale
     if rows.has_offset and problem.fit_intercept:
         for offset in rows.offset_summary()[:2]:
             coef = np.zeros((problem.n_columns, 1))
             coef[0] = likelihood.link.link(mean) - offset
             yield coef
     for share in (0.5, 1.0):
-        yield least_squares(rows.smoothed(share, mean).linearised(likelihood).centred(None))
+        yield least_squares(rows.linearised(likelihood, share, mean).centred(None))

@@ -59,7 +59,7 @@ class _ColumnStore:
         self._values = np.empty((0, rows.n_rows))
 
     def hold(self, wanted: np.ndarray, spare: np.ndarray) -> Rows:
-        """Bring in the `wanted` columns, in place of `spare` ones, and return rows over `columns`."""
+        """Bring in `wanted` columns in place of `spare` ones; return rows over `columns`."""
         held = np.zeros(len(wanted), dtype=bool)
         held[self.columns] = True
         coming, count = np.flatnonzero(wanted & ~held), len(self.columns)
@@ -157,7 +157,7 @@ class WorkingSet:
         """Minimise from a point that has every column's slope, or has `slope_bounds`."""
         urge, n_iter = self._urges(point, penalty), 0
         while True:
-            n_active = np.count_nonzero(urge == np.inf)
+            n_active = int(np.count_nonzero(urge == np.inf))
             wanted, room = urge > _PROMISING, n_active + max(100, n_active)
             if np.count_nonzero(wanted) > room:
                 wanted[:] = False
@@ -185,7 +185,7 @@ class WorkingSet:
                 urge = self._urges(point, penalty)
             waiting = urge > _DOUBTFUL
             waiting[self.columns] = False
-            unfinished = outcome.status not in ("stalled", "at_edge") and (rough or waiting.any())
+            unfinished = outcome.status != "stalled" and (rough or waiting.any())
             if not unfinished or n_iter >= stopping.max_iter:
                 escape = None if outcome.escape is None else self._widen(outcome.escape)
                 status = "max_iter" if unfinished else outcome.status

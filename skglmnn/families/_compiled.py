@@ -12,7 +12,6 @@ import numpy as np
 from .._numba.jit import Doubles, Routine, inline, routine
 from .._numba.pointers import shift
 from .._numba.vector_math import exp
-from ..links import Link
 from ._base import Family, Mean, Terms, through
 from ._classes import Binomial, add_saturated_loss
 
@@ -57,7 +56,7 @@ def _nothing(n: int, y: Any, loss: Any) -> None:
 
 
 @functools.cache
-def terms_routine(family: type[Family], link: type[Link], likelihood: bool) -> Routine:
+def terms_routine(family: Any, link: Any, likelihood: bool) -> Routine:
     """Return the routine (n, k, y, eta, parameters, out) that writes each row's terms."""
     chosen = family._likelihood_terms if likelihood else family._terms
     terms = inline(chosen or _terms_from_variance(family))
@@ -87,7 +86,7 @@ def terms_routine(family: type[Family], link: type[Link], likelihood: bool) -> R
 
 
 @functools.cache
-def mean_routine(family: type[Family], link: type[Link]) -> Routine:
+def mean_routine(family: Any, link: Any) -> Routine:
     """Return the routine (n, k, eta, parameters, out) that writes the mean of y."""
     inverse, expectation = inline(link.inverse), inline(family._expectation)
     Fields: Any = _record(family)
@@ -100,7 +99,7 @@ def mean_routine(family: type[Family], link: type[Link]) -> Routine:
 
 
 @functools.cache
-def two_class_routine(link: type[Link], logarithm: bool) -> Routine:
+def two_class_routine(link: Any, logarithm: bool) -> Routine:
     """Return the routine (n, k, eta, parameters, out) that writes both classes' probabilities."""
     inverse = inline(link.inverse)
     log_inverse, log_complement = inline(link.log_inverse), inline(link.log_complement)

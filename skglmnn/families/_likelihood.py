@@ -88,7 +88,7 @@ class Likelihood:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The cached addresses mean nothing in another process.
-        return Likelihood, (self.family, self.link, self.estimates_extra)
+        return type(self), tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
     @property
     def is_multinomial(self) -> bool:
@@ -115,24 +115,29 @@ class Likelihood:
         names = _compiled.field_names(type(self.family))
         return np.array([getattr(self.family, name) for name in names] or [0], dtype=np.float64)
 
+    def _kinds(self, family: Family) -> tuple[Any, Any]:
+        """Routines are compiled for classes, and read an instance's fields as they run."""
+        return type(family), type(self.link)
+
     @functools.cached_property
     def terms_address(self) -> int:
         """The routine (n, k, y, eta, parameters, out); k is 1 except for multinomial."""
         if self.is_multinomial:
             return softmax_terms.address
-        family = type(self.family._equivalent())
-        return _compiled.terms_routine(family, type(self.link), not self.is_deviance).address
+        return _compiled.terms_routine(
+            *self._kinds(self.family._equivalent()), not self.is_deviance
+        ).address
 
     @functools.cached_property
     def mean_address(self) -> int:
         """The routine (n, k, eta, parameters, out); `out` must not be `eta`."""
         if self.is_multinomial:
             return softmax_mean.address
-        return _compiled.mean_routine(type(self.family), type(self.link)).address
+        return _compiled.mean_routine(*self._kinds(self.family)).address
 
     def two_class_address(self, logarithm: bool = False) -> int:
         """The routine like `mean_address` that writes two probabilities for each eta."""
-        return _compiled.two_class_routine(type(self.link), logarithm).address
+        return _compiled.two_class_routine(self._kinds(self.family)[1], logarithm).address
 
     def with_extra(self, extra: float) -> "Likelihood":
         """Return a copy whose theta or sigma is exp(extra)."""
