@@ -105,7 +105,7 @@ class DeepGLMNetwork(
         Stop after this many epochs without a gain. "auto" waits longer the longer gains have come.
     early_stopping : "auto" or bool, default="auto"
         Stop on the loss of held-out rows, and keep the best epoch's weights; otherwise stop on
-        the training loss. "auto" is True except for a GLM or "lbfgs". Fewer than 40 different
+        the training loss. "auto" is True unless the network is a GLM. Fewer than 40 different
         rows are all trained on.
     validation_fraction : float, default=0.1
         The share of the rows that each network holds out; each takes other rows.

@@ -123,3 +123,11 @@ def test_several_targets_and_several_labels():
     network = DeepGLMNetwork(random_state=0).fit(X, labels)
     assert network.score(X, labels) > 0.93 and len(network.output_layer_) == 3
     assert_allclose(np.exp(network.predict_log_proba(X)), network.predict_proba(X))
+
+
+def test_exposures_of_very_different_sizes():
+    (X, _, rate), rng = simulate("poisson", 6000), np.random.default_rng(1)
+    population = np.exp(rng.normal(0, 2, len(X)))
+    X, y = np.column_stack([X, population]), rng.poisson(rate * population)
+    predicted = DeepGLMNetwork(exposure=3, random_state=0).fit(X, y).predict(X)
+    assert np.average((predicted / population / rate - 1) ** 2, weights=population) < 0.04**2

@@ -77,6 +77,8 @@ class Fit:
         if n_given <= MOST_ROWS_MERGED and estimator.shuffle and not (is_incremental or n_rows):
             training, groups = merge_rows(training)
         self.table, self.n_rows = training.table, n_rows or n_given
+        # A given batch size or order is one of the given rows.
+        self.splits_rows = is_auto(estimator.batch_size) and bool(estimator.shuffle)
         self.mean_weight = total_weight / n_given
         self.weight_unit = total_weight / self.table.n_rows
         classes = training.classes if likelihood.is_multinomial else None
@@ -128,9 +130,7 @@ class Fit:
     def _hold_out(self, groups: Any) -> list[np.ndarray]:
         estimator, wanted = self.estimator, self.estimator.early_stopping
         if is_auto(wanted):
-            wanted = self.validation is not None or not (
-                self.shape.is_glm or estimator.solver == "lbfgs"
-            )
+            wanted = self.validation is not None or not self.shape.is_glm
         self.stops_early = bool(wanted) and self.validation is not None
         if not wanted or self.validation is not None or self.is_incremental:
             return []
@@ -173,15 +173,20 @@ class Fit:
 
     def courses(self) -> list[Course]:
         """Return each member's course through the rows at hand."""
-        courses, objective, encoder = [], self.objective, self.encoder
-        null_loss = objective.null_loss(self.examples)
+        courses, objective, encoder, examples = [], self.objective, self.encoder, self.examples
+        null_loss = objective.null_loss(examples)
+        information = objective.information(examples) if self.splits_rows else None
         for member, skip in enumerate(self.bases):
             if member == 0 or skip is not self.bases[0]:
-                base = objective.base(self.examples, encoder, skip)
-            held = self.held[member] if self.held else None
-            courses.append(course := Course(self.examples, base, null_loss, held))
-            if (other := self.validation) is not None:
-                course.validation = Lesson.of(other, objective.base(other, encoder, skip))
+                base = objective.base(examples, encoder, skip)
+            kept = validation = None
+            if self.held:
+                kept, held = np.flatnonzero(~self.held[member]), np.flatnonzero(self.held[member])
+                validation = Lesson.of(examples, base, held)
+            elif (other := self.validation) is not None:
+                validation = Lesson.of(other, objective.base(other, encoder, skip))
+            lesson = Lesson.of(examples, base, kept).with_heavy_rows_split(information)
+            courses.append(Course(lesson, validation, null_loss))
         return courses
 
     def enrol(self, courses: list[Any]) -> list[Trainee]:

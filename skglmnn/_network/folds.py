@@ -8,7 +8,6 @@ import scipy.sparse as sp
 from .._input import Training
 from .encoding import MAX_DENSIFIED, dense_block
 from .member import Lesson
-from .objective import Examples
 
 #: Up to this many rows, neither their order nor repeats in place of weights change a fit.
 MOST_ROWS_MERGED = 1000
@@ -74,10 +73,6 @@ def hold_out(places: np.ndarray, fraction: float, member: int) -> np.ndarray:
 class Course:
     """One member's rows. `n_rows` counts those of an epoch, at hand or not."""
 
-    def __init__(
-        self, examples: Examples, base: np.ndarray, null_loss: float, held: np.ndarray | None
-    ) -> None:
-        rows, self.null_loss = np.arange(len(base)), null_loss
-        self.lesson = Lesson.of(examples, base, rows if held is None else rows[~held])
-        self.validation = None if held is None else Lesson.of(examples, base, rows[held])
-        self.n_rows = len(self.lesson.rows)
+    def __init__(self, lesson: Lesson, validation: Lesson | None, null_loss: float) -> None:
+        self.lesson, self.validation, self.null_loss = lesson, validation, null_loss
+        self.n_rows = len(lesson.rows)

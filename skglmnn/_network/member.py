@@ -37,6 +37,18 @@ class Lesson(NamedTuple):
         rows, weight = np.arange(len(base)) if rows is None else rows, examples.weight
         return cls(examples, base, rows, len(rows) if weight is None else float(weight[rows].sum()))
 
+    def with_heavy_rows_split(self, information: np.ndarray | None) -> "Lesson":
+        """Repeat each row that tells several times the average, at a share of its weight.
+
+        The mean loss stays the same, but a batch no longer hinges on whether such a row is in it.
+        """
+        if information is None or not information.max() >= 2 * information.mean():
+            return self
+        copies = np.maximum(information / information.mean(), 1).astype(np.intp)
+        weight = 1.0 if self.examples.weight is None else self.examples.weight
+        examples = self.examples._replace(weight=weight / copies * copies.mean())
+        return Lesson.of(examples, self.base, np.repeat(self.rows, copies[self.rows]))
+
 
 def _segments(shape: Architecture, recipe: Recipe) -> np.ndarray:
     """Cut the weights into the parts that the recipe treats differently."""

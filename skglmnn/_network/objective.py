@@ -112,6 +112,16 @@ class Objective(NamedTuple):
             total[rows] = np.einsum("ij,j", losses, self.unit[: y.shape[1]])
         return total
 
+    def information(self, examples: Examples) -> np.ndarray | None:
+        """Return how much each row tells about eta under the null model; None if all the same."""
+        if examples.offset is None or self.likelihood.link.name not in ("log", "cloglog"):
+            return examples.weight
+        information = np.empty(len(examples.y))
+        for rows in chunks(len(information), 8):
+            eta = self.null[0] + examples.offset[rows]
+            information[rows] = self.likelihood.terms(examples.y[rows, 0], eta)[EXPECTED]
+        return information if examples.weight is None else information * examples.weight
+
     def null_loss(self, examples: Examples) -> float:
         """Return the null model's mean loss."""
         losses = self.losses(examples.y, self.base(examples))

@@ -91,7 +91,7 @@ def _chunk(pieces: list[Piece], settings: list[Any]) -> tuple[Examples, np.ndarr
     return Examples.of(encoder, _join(list(parts)), weight_unit, 1), np.concatenate(numbers)
 
 
-def _study(own: Pass, chunk: Any, held: Any, skip: Any, n_threads: int) -> Pass:
+def _study(own: Pass, chunk: Any, held: Any, skip: Any, splits: bool, n_threads: int) -> Pass:
     (examples, numbers), member = chunk, own.member
     objective, encoder = member.objective, member.shape.encoder
     rows = (
@@ -100,9 +100,11 @@ def _study(own: Pass, chunk: Any, held: Any, skip: Any, n_threads: int) -> Pass:
         else np.flatnonzero(~np.append(held, False)[numbers])
     )
     if len(rows):
-        rows = member.rng.permutation(rows) if member.recipe.shuffle else rows
+        lesson = Lesson.of(examples, objective.base(examples, encoder, skip), rows)
+        lesson = lesson.with_heavy_rows_split(objective.information(examples) if splits else None)
+        rows = member.rng.permutation(lesson.rows) if member.recipe.shuffle else lesson.rows
         own.null_loss = max(own.null_loss, objective.null_loss(examples))
-        own.study(Lesson.of(examples, objective.base(examples, encoder, skip), rows), n_threads)
+        own.study(lesson._replace(rows=rows), n_threads)
     return own
 
 
@@ -177,7 +179,7 @@ class _Stream:
     def _teach(self, passes: dict[int, Pass], chunk: Any) -> list[Pass]:
         fit = self.fit
         jobs = [
-            (own, chunk, fit.held[m] if fit.held else None, fit.bases[m])
+            (own, chunk, fit.held[m] if fit.held else None, fit.bases[m], fit.splits_rows)
             for m, own in passes.items()
         ]
         if self.client is None:
