@@ -410,7 +410,7 @@ class DeepGLMNetwork(
         if kind == "eta":
             return 0, _NO_PARAMETERS, k
         if kind == "probability" and k == 1:
-            return likelihood.two_class_address(), likelihood.parameters, 2
+            return likelihood.probability_address(), likelihood.parameters, 2
         return likelihood.mean_address, likelihood.parameters, k
 
     def _serve(self, table: Table, kind: str) -> np.ndarray:
