@@ -11,10 +11,10 @@ from ._coefficients import CoefficientMap
 from ._distributions import PredictiveMixin
 from ._inference import InferenceMixin
 from ._input import Schema, Table, read_training
-from ._input.sources import is_dask
+from ._input.sources import SparseSource, is_dask
 from ._parameters import check_flag, check_integer, check_number, check_option, check_running
 from ._penalties import PenaltyShape, column_factors, count_effective
-from ._serving import FewRows
+from ._serving import FewRows, predict_sparse
 from ._solvers import Penalty, Solution, Solver
 from ._task import Task, rows_of
 from .families._likelihood import Likelihood
@@ -194,7 +194,15 @@ class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
 
     def _predict(self, X: Any, finish: Any = None) -> np.ndarray:
         source = self._open(X).for_prediction()
-        values = self._few_rows.predict(source, self.coef_, self.intercept_, finish)
+        # Only long rows of CSR gain more from threads than it costs to check their entries.
+        if (
+            isinstance(source, SparseSource)
+            and self._schema.is_plain
+            and (source.X.format != "csr" or source.X.nnz < max(10**5, 8 * source.n_rows))
+        ):
+            values = predict_sparse(source.X, self._stacked_coef(), finish, self._threads)
+        else:
+            values = self._few_rows.predict(source, self.coef_, self.intercept_, finish)
         return self._predict_table(self._schema.read(source), finish) if values is None else values
 
     def _eta_form(self) -> tuple[tuple[int, ...], Any]:

@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from ._base import lazy_on_dask
 from ._glm_base import BaseGLM
 from ._input.sources import is_dask
-from ._scoring import explained
+from ._input.targets import as_numbers, read_target
+from ._scoring import accuracy, explained, regression_score
 from ._task import Task, rows_of
 from .families import Binomial, Multinomial
 from .families._classes import most_likely
@@ -51,7 +53,10 @@ class RegressionMixin(RegressorMixin, BaseGLM):
         """
         self._check_fitted()
         likelihood = self._likelihood
-        return self._predict(X, (likelihood.mean_address, likelihood.parameters, 1))[:, 0]
+        finish = (
+            None if likelihood.is_quadratic else (likelihood.mean_address, likelihood.parameters, 1)
+        )
+        return self._predict(X, finish)[:, 0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of deviance explained; for Tobit, R² of the mean.
@@ -72,6 +77,11 @@ class RegressionMixin(RegressorMixin, BaseGLM):
         float
             One for a perfect fit, zero for the null model's, and less for worse.
         """
+        if sp.issparse(X) and sample_weight is None and self._open(X) and self._schema.is_plain:
+            y = as_numbers(read_target(y, X.shape[0]), "y")
+            return regression_score(
+                self._likelihood, y, self.predict_link(X), None, None, self._threads
+            )
         data, coefficients = self._read_new(X, y, sample_weight), self._coefficients
         rows, coef = rows_of(data, None), coefficients.to_slots(self._stacked_coef())
         score = explained(self._likelihood, rows, coef, data.y_range, self._threads)
@@ -159,10 +169,12 @@ class ClassificationMixin(ClassifierMixin, BaseGLM):
         ndarray of shape (n_samples, n_classes)
             Probabilities, in the order of `classes_`.
         """
+        return self._probabilities(X, logarithm=False)
+
+    def _probabilities(self, X: Any, logarithm: bool) -> np.ndarray:
         self._check_fitted()
-        likelihood, width = self._likelihood, len(self.classes_)
-        address = likelihood.mean_address if width > 2 else likelihood.two_class_address()
-        return self._predict(X, (address, likelihood.parameters, width))
+        address = self._likelihood.probability_address(logarithm)
+        return self._predict(X, (address, self._likelihood.parameters, len(self.classes_)))
 
     @lazy_on_dask(lambda self: (self.classes_.shape, np.float64))
     def predict_log_proba(self, X: Any) -> np.ndarray:
@@ -178,8 +190,7 @@ class ClassificationMixin(ClassifierMixin, BaseGLM):
         ndarray of shape (n_samples, n_classes)
             Log probabilities, in the order of `classes_`.
         """
-        eta = self.predict_link(X)
-        return self._likelihood.probabilities(eta, logarithm=True)
+        return self._probabilities(X, logarithm=True)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy.
@@ -199,7 +210,7 @@ class ClassificationMixin(ClassifierMixin, BaseGLM):
             The weighted share of rows predicted rightly.
         """
         if not is_dask(X):
-            return super().score(X, y, sample_weight)
-        from ._dask import accuracy
+            return accuracy(y, self.predict(X), sample_weight)
+        from . import _dask
 
-        return accuracy(self, X, y, sample_weight)
+        return _dask.accuracy(self, X, y, sample_weight)

@@ -3,13 +3,24 @@
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import accuracy_score
 
 from ._design import Design
+from ._input.targets import finite_range, read_target, read_weights
 from ._solvers import Penalty, Rows, solve
 from .families import Tobit
 from .families._likelihood import Likelihood
 
 _INTERCEPT = np.zeros(1, dtype=np.int64)
+
+
+def accuracy(y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
+    """Return the weighted share of right classes."""
+    given = read_target(y, len(predicted))
+    if given.dtype.kind not in "biu" or predicted.dtype.kind not in "biu":
+        # Only other labels can be of a wrong kind, which scikit-learn takes long to check.
+        return float(accuracy_score(given, predicted, sample_weight=sample_weight))
+    return float(np.average(given == predicted, weights=read_weights(sample_weight, len(given))))
 
 
 def _squared_errors(
@@ -37,17 +48,26 @@ def explained(
         null *= not is_constant
     else:
         loss, null = rows.mean_loss(likelihood, coef, n_threads), 0.0
-        if not is_constant or (null_rows.has_offset and mean not in likelihood.family.support[:2]):
-            narrow = null_rows.select(_INTERCEPT)
+        narrow = null_rows.select(_INTERCEPT)
+        if null_rows.has_offset and mean not in likelihood.family.support[:2]:
             null = solve(narrow, likelihood, Penalty(np.zeros(1)), n_threads=n_threads).loss
+        elif not is_constant:
+            null = narrow.mean_loss(
+                likelihood, np.full((1, 1), likelihood.link.link(mean)), n_threads
+            )
     # As in scikit-learn, a y that the null model meets scores one if it is met, or else zero.
     return float(1 - loss / null) if null > 0 else float(loss <= 0)
 
 
 def regression_score(
-    likelihood: Likelihood, y: np.ndarray, eta: np.ndarray, weight: Any, offset: Any
+    likelihood: Likelihood,
+    y: np.ndarray,
+    eta: np.ndarray,
+    weight: Any,
+    offset: Any,
+    n_threads: int = 1,
 ) -> float:
     """Return `explained` for one target whose eta is known."""
     y, eta = (np.ascontiguousarray(values, dtype=np.float64) for values in (y, eta))
     rows, null_rows = (Rows(Design(len(y)), y, weight, given) for given in (eta, offset))
-    return explained(likelihood, rows, np.zeros((1, 1)), (y.min(), y.max()), null_rows=null_rows)
+    return explained(likelihood, rows, np.zeros((1, 1)), finite_range(y, "y"), n_threads, null_rows)

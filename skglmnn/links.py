@@ -31,8 +31,8 @@ class Link:
     """Base class of links.
 
     A subclass defines the static methods `link` and `inverse`. numba compiles `inverse`, so it
-    may use arithmetic, `math` and NumPy's scalar functions. Override `log_inverse` and
-    `log_complement` where the mean rounds to 0 or 1 in the tails.
+    may use arithmetic, `math` and NumPy's scalar functions. Override `complement`, `log_inverse`
+    and `log_complement` where the mean rounds to 0 or 1 in the tails.
 
     Attributes
     ----------
@@ -65,6 +65,11 @@ class Link:
     def inverse(eta: Any) -> Jet:
         """Return the mean at one eta, and its first and second derivatives."""
         raise NotImplementedError
+
+    @staticmethod
+    def complement(eta: Any, mean: Jet) -> Any:
+        """Return 1 - mean, given the result of `inverse`."""
+        return 1.0 - mean[0]
 
     @staticmethod
     def log_inverse(eta: Any, mean: Jet) -> Jet:
@@ -135,6 +140,11 @@ class Logit(Link):
         return mu, slope, slope * (one - mu - mu)
 
     @staticmethod
+    def complement(eta: Any, mean: Jet) -> Any:
+        odds = exp(-abs(eta))
+        return (1.0 if eta < 0.0 else odds) * (1.0 / (1.0 + odds))
+
+    @staticmethod
     def log_inverse(eta: Any, mean: Jet) -> Jet:
         return log_logistic(eta)
 
@@ -182,6 +192,10 @@ class Probit(Link):
         return normal_cdf(eta)
 
     @staticmethod
+    def complement(eta: Any, mean: Jet) -> Any:
+        return normal_cdf(-eta)[0]
+
+    @staticmethod
     def log_inverse(eta: Any, mean: Jet) -> Jet:
         return log_normal_cdf(eta)
 
@@ -203,6 +217,10 @@ class CLogLog(Link):
         rate = exp(700.0 if eta > 700.0 else eta)
         slope = rate * exp(-rate)
         return -expm1(-rate), slope, slope * (1.0 - rate)
+
+    @staticmethod
+    def complement(eta: Any, mean: Jet) -> Any:
+        return exp(-exp(eta))
 
     @staticmethod
     def log_inverse(eta: Any, mean: Jet) -> Jet:

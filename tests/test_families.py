@@ -68,6 +68,9 @@ def test_multinomial_loss_and_gradient():
     assert_allclose(
         likelihood.loss(y, eta), -scipy.special.log_softmax(eta, 1)[range(9), y], atol=1e-15
     )
+    assert_allclose(
+        likelihood.probabilities(eta, True), scipy.special.log_softmax(eta, 1), atol=1e-15
+    )
     slopes = [slope(lambda h, e=e: likelihood.loss(y, eta + h * e)) for e in np.eye(4)]
     assert_allclose(likelihood.terms(y, eta)[1].reshape(9, 4).T, slopes, atol=1e-7)
 
@@ -81,6 +84,7 @@ def test_tails_are_exact(link, law):
     assert_allclose(
         likelihood.probabilities(eta, logarithm=True), expected, rtol=1e-11, atol=1e-300
     )
+    assert_allclose(likelihood.probabilities(eta), np.exp(expected), rtol=1e-11, atol=1e-300)
     for label in 0, 1:
         terms = likelihood.terms(np.full(len(eta), label), eta)
         assert_allclose(terms[0], -expected[:, label], rtol=1e-11, atol=1e-300)

@@ -91,6 +91,22 @@ def test_containers(numbers, name, penalty):
     assert_array_equal(data.indices if sp.issparse(data) else np.array(data), before)
 
 
+def test_every_sparse_format_predicts_and_scores_as_dense(numbers):
+    X, y = numbers
+    for model in GLMRegressor(), GLMRegressor("poisson"), GLMClassifier(alpha=0.1):
+        model.fit(X, y)
+        for data in (
+            untidy_sparse(X),
+            sp.csc_matrix(X, dtype=np.int8),
+            sp.coo_array(X),
+            sp.lil_array(X),
+        ):
+            assert_allclose(model.predict(data), model.predict(X))
+            assert model.score(data, y) == pytest.approx(model.score(X, y))
+        with pytest.raises(ValueError, match="holds NaN"):
+            model.predict(sp.csc_array(X * np.nan))
+
+
 def test_a_memory_map_is_swept_in_place(tmp_path):
     import tracemalloc
 

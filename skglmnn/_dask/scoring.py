@@ -4,8 +4,8 @@ from typing import Any
 
 import dask
 import numpy as np
-from sklearn.metrics import accuracy_score
 
+from .. import _scoring
 from .collections import partitions, shared
 
 
@@ -14,7 +14,7 @@ def _count_hits(part: list[Any], models: list[Any]) -> tuple[float, float]:
     total = X.shape[0] if weight is None else np.sum(weight)
     if total == 0:
         return 0.0, 0.0
-    return accuracy_score(y, models[0].predict(X), sample_weight=weight) * total, total
+    return _scoring.accuracy(y, models[0].predict(X), weight) * total, total
 
 
 def accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:

@@ -113,10 +113,15 @@ class Source:
 
 @kernel
 def _has_duplicates(starts: Indices, columns: _Columns, n_columns: int) -> bool:
-    rising = True
-    for row in range(len(starts) - 1):
-        for entry in range(starts[row] + 1, starts[row + 1] if rising else 0):
-            rising &= pointer(columns)[entry] > pointer(columns)[entry - 1]
+    # Most matrices are sorted, which shows without a branch: columns fall only between rows.
+    entries, falls = pointer(columns), 0
+    for entry in range(1, starts[-1]):
+        falls += entries[entry] <= entries[entry - 1]
+    for row in range(1, len(starts) if falls else 0):
+        entry = min(max(starts[row], 1), starts[-1] - 1)
+        begins = (starts[row - 1] < starts[row]) & (starts[row] < starts[-1])
+        falls -= begins & (entries[entry] <= entries[entry - 1])
+    rising = falls == 0
     last_row = np.empty(0 if rising else n_columns, np.int64)
     last_row[:] = -1
     for row in range(0 if rising else len(starts) - 1):
@@ -130,23 +135,22 @@ def _has_duplicates(starts: Indices, columns: _Columns, n_columns: int) -> bool:
 class SparseSource(Source):
     """A SciPy sparse matrix of any format."""
 
-    def __init__(self, X: Any, labels: list[Any] | None = None) -> None:
-        matrix = sp.csr_array(X, dtype=np.float64)
-        starts, columns = (
-            matrix.indptr.astype(np.int64),
-            matrix.indices.astype(np.int32, copy=False),
-        )
+    @functools.cached_property
+    def _rows(self) -> Any:
+        """X as float64 CSR without duplicates."""
+        matrix = sp.csr_array(self.X, dtype=np.float64)
+        columns = np.ascontiguousarray(matrix.indices, np.int32)
         # SciPy would sort each row to find out, which can take longer than the fit.
-        if _has_duplicates(starts, np.ascontiguousarray(columns), matrix.shape[1]):
+        if _has_duplicates(matrix.indptr.astype(np.int64), columns, matrix.shape[1]):
             matrix = matrix.copy()
             matrix.sum_duplicates()
-        super().__init__(matrix, labels)
+        return matrix
 
     def column(self, position: int) -> np.ndarray:
-        return self.X[:, [position]].toarray().ravel()
+        return self._rows[:, [position]].toarray().ravel()
 
     def numbers(self, positions: np.ndarray | None) -> Any:
-        return self.X if positions is None else self.X[:, positions]
+        return self._rows if positions is None else self._rows[:, positions]
 
     def coded(self, position: int) -> Coded:
         return _code_array(self.column(position))

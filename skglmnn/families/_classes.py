@@ -93,6 +93,19 @@ def softmax_mean(n: int, k: int, eta: Doubles, parameters: Doubles, out: Doubles
 
 
 @routine
+def log_softmax(n: int, k: int, eta: Doubles, parameters: Doubles, out: Doubles) -> None:
+    softmax(n, k, eta, out)
+    for i in range(n):
+        # The largest probability is at least 1 / k, so its log has lost nothing.
+        largest = highest = -math.inf
+        for j in range(i * k, i * k + k):
+            largest, highest = max(largest, eta[j]), max(highest, out[j])
+        anchor = math.log(highest)
+        for j in range(i * k, i * k + k):
+            out[j] = eta[j] - largest + anchor
+
+
+@routine
 def most_likely(n: int, k: int, eta: Doubles, parameters: Doubles, out: Doubles) -> None:
     """Write the number of each row's class with the largest eta."""
     for i in range(n):

@@ -11,7 +11,6 @@ import numpy as np
 
 from .._numba.jit import Doubles, Routine, inline, routine
 from .._numba.pointers import shift
-from .._numba.vector_math import exp
 from ._base import Family, Mean, Terms, through
 from ._classes import Binomial, add_saturated_loss
 
@@ -101,19 +100,19 @@ def mean_routine(family: Any, link: Any) -> Routine:
 @functools.cache
 def two_class_routine(link: Any, logarithm: bool) -> Routine:
     """Return the routine (n, k, eta, parameters, out) that writes both classes' probabilities."""
-    inverse = inline(link.inverse)
+    inverse, complement = inline(link.inverse), inline(link.complement)
     log_inverse, log_complement = inline(link.log_inverse), inline(link.log_complement)
+    never, always = (-math.inf, 0.0) if logarithm else (0.0, 1.0)
 
     def both(n: int, k: int, eta: Doubles, parameters: Doubles, out: Doubles) -> None:
         for i in range(n):
             mean = inverse(eta[i])
-            hit, miss = log_inverse(eta[i], mean)[0], log_complement(eta[i], mean)[0]
+            if logarithm:
+                hit, miss = log_inverse(eta[i], mean)[0], log_complement(eta[i], mean)[0]
+            else:
+                hit, miss = mean[0], complement(eta[i], mean)
             # At new rows the log and identity links can pass 0 or 1.
-            if mean[0] < 0.0:
-                hit, miss = -math.inf, 0.0
-            if mean[0] > 1.0:
-                hit, miss = 0.0, -math.inf
-            out[2 * i] = miss if logarithm else exp(miss)
-            out[2 * i + 1] = hit if logarithm else exp(hit)
+            out[2 * i] = never if mean[0] > 1.0 else always if mean[0] < 0.0 else miss
+            out[2 * i + 1] = always if mean[0] > 1.0 else never if mean[0] < 0.0 else hit
 
     return routine(both)

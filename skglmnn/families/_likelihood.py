@@ -6,14 +6,13 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 from .._numba.jit import OutVector, Vector, kernel
 from .._numba.pointers import call, pointer
 from ..links import LINKS, Identity, Link
 from . import _compiled
 from ._base import Family
-from ._classes import Binomial, Multinomial, softmax_mean, softmax_terms
+from ._classes import Binomial, Multinomial, log_softmax, softmax_mean, softmax_terms
 from ._dispersion import Gamma, Gaussian, InverseGaussian, Poisson, Tweedie
 from ._negative_binomial import NegativeBinomial
 from ._tobit import Tobit
@@ -135,8 +134,10 @@ class Likelihood:
             return softmax_mean.address
         return _compiled.mean_routine(*self._kinds(self.family)).address
 
-    def two_class_address(self, logarithm: bool = False) -> int:
-        """The routine like `mean_address` that writes two probabilities for each eta."""
+    def probability_address(self, logarithm: bool = False) -> int:
+        """The routine like `mean_address` that writes a probability for each class."""
+        if self.is_multinomial:
+            return (log_softmax if logarithm else softmax_mean).address
         return _compiled.two_class_routine(self._kinds(self.family)[1], logarithm).address
 
     def with_extra(self, extra: float) -> "Likelihood":
@@ -172,11 +173,9 @@ class Likelihood:
 
     def probabilities(self, eta: np.ndarray, logarithm: bool = False) -> np.ndarray:
         """Return one column for each class."""
-        if self.is_multinomial:
-            return scipy.special.log_softmax(eta, axis=1) if logarithm else self.mean(eta)
-        out = np.empty((eta.size, 2))
-        address = self.two_class_address(logarithm)
-        _call_mean(address, eta.size, 1, _flat(eta), self.parameters, out.ravel())
+        k = eta.shape[1] if self.is_multinomial else 1
+        out, address = np.empty((eta.size // k, max(k, 2))), self.probability_address(logarithm)
+        _call_mean(address, len(out), k, _flat(eta), self.parameters, out.ravel())
         return out
 
     def check_support(self, smallest: float, largest: float) -> None:
