@@ -20,7 +20,7 @@ NO_L1 = {part: (decay, 0.0) for part, (decay, _) in recipe._RESTRAINTS.items()}
 #: Parameters, and for parts that no parameter reaches, a patch
 VARIANTS = {
     "defaults": ({}, None),
-    "standardised numbers and one-hot levels": ({"numeric_encoding": "standard", "n_networks": 4}, None),
+    "no bins or embeddings": ({"numeric_encoding": "standard", "n_networks": 4}, None),
     "one network": ({"n_networks": 1}, None),
     "layers of 64 and 32": ({"hidden_layer_sizes": (64, 32)}, None),
     "no automatic penalty": ({"alpha": 0.0}, None),

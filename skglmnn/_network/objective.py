@@ -43,7 +43,8 @@ def solvable(rows: Rows, likelihood: Likelihood) -> Rows:
     low, high, _ = likelihood.family.support
     if likelihood.is_multinomial or not (rows.y.max() <= low or rows.y.min() >= high):
         return rows
-    return rows.smoothed(0.2 / rows.n_rows, min(low + 1, (low + high) / 2))
+    y = rows.y + 0.2 / rows.n_rows * (min(low + 1, (low + high) / 2) - rows.y)
+    return Rows(rows.design, y, rows.weight, rows.offset)
 
 
 class Objective(NamedTuple):

@@ -176,6 +176,8 @@ class Recipe:
         fan_in = max([encoder.n_dense * (not shape.embedding), *shape.hidden[:-1], 64])
         rate = {"sgd": 0.025, "rmsprop": 0.004}.get(solver, 0.012) * reach
         rate *= (64 / fan_in) ** 0.7 * min(1, batch_size / 32) ** 0.5
+        # Many rows take many steps, and hold fine detail that large ones would blur.
+        rate *= np.clip(60_000 / n_rows, 0.1, 1) ** 0.45
         rate = _or(network.learning_rate_init, 1.0 if solver == "adadelta" else rate)
 
         # The automatic penalty is in units of an adaptive step; other solvers get a slight ridge.
