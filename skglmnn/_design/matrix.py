@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import scipy.sparse as sp
 
-from .._numba.jit import OutVector, Vector, kernel
+from .._numba.jit import Matrix, OutVector, Vector, kernel
 from .._numba.pointers import call, pointer, shift
 from .._numba.threads import checkpoint, parallel_map
 from . import dense_stages, indexed_stages
@@ -68,6 +68,14 @@ def _reduce_rows(
         else:
             add_transposed(layout, first, n, k, source, pointer(out), block)
     return len(buffer)
+
+
+@kernel
+def _lies_far_from_zero(quantiles: Matrix) -> bool:
+    far = False
+    for j in range(quantiles.shape[1]):
+        far |= abs(quantiles[1, j]) > 2 * (quantiles[2, j] - quantiles[0, j])
+    return far
 
 
 @kernel
@@ -143,7 +151,7 @@ class Design:
         """Return a low value, the median and a high value of each dense column, from a few rows."""
         assert self.dense is not None
         count = min(self.n_rows, 31 if self.n_dense <= 1000 else 7)
-        values = self.dense.spaced_rows(count).astype(np.float64)
+        values = self.dense.spaced_rows(count).astype(np.float64, order="C")
         values.sort(axis=0)
         return values.take([count // 8, count // 2, count - 1 - count // 8], axis=0)
 
@@ -154,9 +162,8 @@ class Design:
         """
         if self.dense is None:
             return self._sparse_centre() if self.is_sparse and self.n_rows > 1 else None
-        low, median, high = self.quantiles()
-        with np.errstate(invalid="ignore"):
-            return None if (np.abs(median) <= 2 * (high - low)).all() else median
+        quantiles = self.quantiles()
+        return quantiles[1] if _lies_far_from_zero(quantiles) else None
 
     def _sparse_centre(self) -> np.ndarray | None:
         """A column far from zero for its spread has no zeros, so it can be centred as it is."""

@@ -9,7 +9,7 @@ from .._design.matrix import Second
 from .face import Face, FaceFactor, find_face
 from .penalty import FlatPenalty
 from .problem import Point, Problem
-from .quasi_newton import Secants, refresh_pays
+from .quasi_newton import Secants, known_rate, refresh_pays
 from .rank import SINGLE_PIVOT, cheapest_request, extra_border, solve_with_extra
 from .rows import EXACT, Request
 
@@ -142,7 +142,7 @@ class ActiveSet:
         return diagonal
 
     def known_rate(self) -> float:
-        return 1.0
+        return known_rate(self.problem, self)
 
     def condition(self) -> float:
         return max(self.factor.least_pivot, 1e-13) ** -0.5

@@ -146,7 +146,8 @@ def descend(problem: Problem, model: Model, point: Point, stopping: Stopping) ->
         if size * model.known_rate() <= tol and gain < 1.999 * point.loss:
             # Least squares is its own model, so where the step leads is known without a sweep.
             fall = slopes[0] + 0.5 * (gain - slopes[2])
-            return Outcome(point.theta + step, point, "converged", iteration, loss_change=fall)
+            theta = model.penalty.clip(point.theta + step)
+            return Outcome(theta, point, "converged", iteration, loss_change=fall)
         refresh = stopping.has_barrier or model.wants_refresh(size, rate, max(tol, 1e-16))
         request = model.request if refresh else None
         noise = 1e-7 * scale * scale + 1e-12 * null_loss

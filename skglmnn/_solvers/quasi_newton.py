@@ -10,7 +10,7 @@ import numpy as np
 from .._numba.jit import OutVector, Vector, summing_kernel
 from .penalty import FlatPenalty
 from .preconditioners import Preconditioner
-from .problem import Point
+from .problem import Point, Problem
 from .rank import FullFactor
 from .rows import Request
 
@@ -94,6 +94,15 @@ def refresh_pays(cost: float, age: float, size: float, rate: float, target: floa
     return stale > cost + fresh + 1
 
 
+def known_rate(problem: Problem, model: Any) -> float:
+    """For least squares with a fresh and whole Hessian, only that Hessian's rounding is left."""
+    request = model.request
+    if not problem.likelihood.is_quadratic or model.age or not request or request.shape != "full":
+        return 1.0
+    # The figure for float64 is far above its rounding, so that close columns get a second step.
+    return (2e-8 if request.second == "single" else 1e-9) * model.condition() ** 2
+
+
 class Newton:
     """Steps from the whole Hessian."""
 
@@ -155,15 +164,7 @@ class Newton:
 
     def known_rate(self) -> float:
         """Return the share of the distance that a step leaves, or one if only a sweep can tell."""
-        curvature = self.curvature
-        if (
-            not curvature.problem.likelihood.is_quadratic
-            or self.age
-            or self.request.shape != "full"
-        ):
-            return 1.0
-        # The figure for float64 is far above its rounding, so that close columns get a second step.
-        return (3e-8 if self.request.second == "single" else 1e-9) * curvature.condition() ** 2
+        return known_rate(self.curvature.problem, self)
 
 
 class HessianFree(Newton):

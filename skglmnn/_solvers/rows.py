@@ -1,6 +1,5 @@
 """Training rows in memory. Each method returns new rows, or sums that add across partitions."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -54,6 +53,7 @@ class Rows:
     ) -> None:
         self.design, self.y, self.weight, self.offset = design, y, weight, offset
         self.n_rows, self.has_offset = design.n_rows, offset is not None
+        self.total_weight = float(design.n_rows if weight is None else weight.sum())
 
     def on(self, design: Design) -> "Rows":
         """Put other columns beside the same y."""
@@ -93,10 +93,6 @@ class Rows:
         The result is a number, an array, or a tuple of them.
         """
         return function(self, *arguments)
-
-    @functools.cached_property
-    def total_weight(self) -> float:
-        return float(self.n_rows if self.weight is None else self.weight.sum())
 
     def _weighted_sum(self, values: np.ndarray) -> float:
         return values.sum() if self.weight is None else np.einsum("i,i", values, self.weight)
