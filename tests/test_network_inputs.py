@@ -78,6 +78,14 @@ def test_wide_sparse_input(n_words):
     assert_allclose(network.predict_proba(X[:200].toarray()), network.predict_proba(X[:200]))
 
 
+def test_factors_that_matter_only_together():
+    rng = np.random.default_rng(0)
+    X, signs = rng.integers(0, 50, (20_000, 3)), np.resize([-1.0, 1.0], 50)
+    mean = signs[X[:, 0]] * signs[X[:, 1]]
+    network = regressor(categorical_features=[0, 1, 2]).fit(X, rng.normal(mean, 0.7))
+    assert np.mean((network.predict(X) - mean) ** 2) < 0.1
+
+
 def test_a_factor_with_very_many_levels():
     rng = np.random.default_rng(0)
     levels, effects = rng.integers(0, 21_000, 130_000), rng.normal(size=21_000)

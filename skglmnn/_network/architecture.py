@@ -16,6 +16,7 @@ MAX_WEIGHTS = 300_000_000
 _LINE = 16
 # The standard deviations that embeddings start with: of a level, and of a number's trend
 _LEVEL_SIZE, _TREND_SIZE = 0.1, 0.3
+_BOLD_SIZE = 0.4
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
@@ -161,6 +162,11 @@ class Architecture:
             trends = rng.normal(0, _TREND_SIZE, (encoder.n_binned, self.embedding))
             self.bins(weights)[self.bin_starts[:-1]] = trends
             self.fill_knots(weights)
+
+    def embolden(self, weights: np.ndarray, rng: np.random.Generator) -> None:
+        """Draw larger embeddings and a last layer, so that factors' interactions have a slope."""
+        for part in self.levels(weights), self.matrix(weights, -1):
+            part[:] = rng.normal(0, _BOLD_SIZE, part.shape)
 
     def layers(
         self, dtype: type, block_rows: int, reserve: Allocator, training: bool = False,

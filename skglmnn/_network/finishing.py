@@ -15,7 +15,7 @@ from .objective import Examples
 from .recipe import Recipe
 from .serving import Network, choose_layers
 from .skip import choose_share
-from .training import History, Trainee, on_threads, train
+from .training import History, Trainee, on_threads
 
 # The output layer is refitted on at most this many rows and numbers; its intercept on all.
 _REFIT_ROWS, _REFIT_CELLS = 10_000, 2**26
@@ -198,6 +198,4 @@ def finish(
 
 def run(fit: Fit) -> Result:
     """Train on the rows at hand, and finish."""
-    trainees = fit.enrol(fit.courses())
-    history = train(trainees, on_threads(fit.n_threads), fit.stops_early, fit.estimator.verbose)
-    return finish(fit, trainees, history)
+    return finish(fit, *fit.train(fit.courses(), on_threads(fit.n_threads)))

@@ -16,7 +16,11 @@ from .objective import Examples, Objective
 from .recipe import Recipe, is_auto
 from .serving import Network, choose_layers
 from .skip import Fold, Skip
-from .training import Trainee
+from .training import Advance, History, Trainee, train
+
+# Training that gains less than this share of the null loss has learned nothing.
+_NO_GAIN = 0.005
+_BOLD_PATIENCE, _BOLD_RESTRAINT = 5, 0.2
 
 
 class Earlier(NamedTuple):
@@ -189,7 +193,7 @@ class Fit:
             courses.append(Course(lesson, validation, null_loss))
         return courses
 
-    def enrol(self, courses: list[Any]) -> list[Trainee]:
+    def enrol(self, courses: list[Any], is_bold: bool = False) -> list[Trainee]:
         """Make a member for each course: a new one, or one that carries on."""
         inputs, progress = self.examples.inputs, self.progress
         recipe = Recipe.choose(
@@ -199,6 +203,10 @@ class Fit:
         )  # fmt: skip
         if self.is_incremental:
             recipe = dataclasses.replace(recipe, max_epochs=1)
+        if is_bold:
+            recipe = dataclasses.replace(recipe, restraint=_BOLD_RESTRAINT * recipe.restraint)
+        if is_bold and is_auto(self.estimator.n_iter_no_change):
+            recipe = dataclasses.replace(recipe, patience=max(recipe.patience, _BOLD_PATIENCE))
         trainees = []
         for number, course in enumerate(courses):
             seed = progress["seed"], number, progress["age"], progress["epochs"]
@@ -211,5 +219,27 @@ class Fit:
                 member.resume(
                     self.earlier.network.members[number], saved[number] if saved else None
                 )
+            if is_bold:
+                self.shape.embolden(member.weights, member.rng)
             trainees.append(Trainee(member, course))
         return trainees
+
+    def train(self, courses: list[Any], advance: Advance) -> tuple[list[Trainee], History]:
+        """Train the members.
+
+        Where no factor matters alone, the null model is a saddle that holds small embeddings.
+        A run in which a member stalls there is followed by one from a bolder start, and the better is kept.
+        """
+
+        def attempt(is_bold: bool) -> tuple[list[Trainee], History]:
+            trainees = self.enrol(courses, is_bold)
+            return trainees, train(trainees, advance, self.stops_early, self.estimator.verbose)
+
+        trainees, history = first = attempt(False)
+        null, worst = courses[0].null_loss, max(trainee.safe_loss for trainee in trainees)
+        stalled = len(history.losses) < trainees[0].member.recipe.max_epochs
+        is_stuck = stalled and null - worst < _NO_GAIN * abs(null)
+        may_retry = self.shape.embedding and self.encoder.n_factors and self.earlier is None
+        if not (is_stuck and may_retry and self.stops_early):
+            return first
+        return min(first, attempt(True), key=lambda run: min(run[1].validation_losses))

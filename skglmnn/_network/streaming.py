@@ -28,7 +28,7 @@ from .fitting import Earlier, Fit
 from .member import Lesson
 from .objective import Examples
 from .serving import Network
-from .training import Epoch, Pass, Trainee, train
+from .training import Epoch, Pass, Trainee
 
 #: The numbers of X in a chunk, and in the sample; a chunk is at least one partition.
 CHUNK_CELLS = 2**22
@@ -257,9 +257,7 @@ def fit_streamed(
     for course in courses:
         course.n_rows += n_rows - len(sample.y)
     stream = _Stream(fit, data, choices, [len(own.y) for own in samples], chunk_rows)
-    trainees = fit.enrol(courses)
-    history = train(trainees, stream, fit.stops_early, estimator.verbose)
-    return data.schema, classes, finish(fit, trainees, history, stream.totals)
+    return data.schema, classes, finish(fit, *fit.train(courses, stream), stream.totals)
 
 
 def _eta_and_offset(network: Any, target: int, X: Any) -> np.ndarray:
