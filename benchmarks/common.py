@@ -20,7 +20,7 @@ def best_time(function, budget=1.0):
 
     Calls repeat until `budget` seconds are spent, so a quick one is timed warm.
     """
-    time.sleep(0.15)  # the last library's threads spin for a while before they sleep
+    time.sleep(min(0.15, budget))  # the last library's threads spin for a while before they sleep
     best, deadline = float("inf"), time.perf_counter() + budget
     while True:
         start = time.perf_counter()

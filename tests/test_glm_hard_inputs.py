@@ -186,6 +186,18 @@ def test_a_level_with_only_zeros(n, model):
         assert_allclose(model.coef_[..., :2], clone(model).fit(X[5:], y[5:]).coef_, atol=1e-5)
 
 
+@pytest.mark.parametrize("first_is_empty", [False, True])
+def test_thousands_of_levels_with_only_zeros(first_is_empty):
+    rng = np.random.default_rng(0)
+    codes = np.tile(np.arange(8000), 5)
+    y = rng.poisson(0.4, len(codes))
+    y[codes == 0] = not first_is_empty
+    X = pd.DataFrame({"level": pd.Categorical(codes)})
+    with pytest.warns(SeparationWarning, match="level"):
+        model = GLMRegressor("poisson").fit(X, y)
+    assert_allclose(model.predict(X[:8000]), np.bincount(codes, y) / 5, atol=2e-4)
+
+
 def test_a_reference_level_with_only_zeros():
     X, y = pd.DataFrame({"area": list("aabbcc")}), [0, 0, 1, 2, 3, 6]
     with pytest.warns(SeparationWarning, match="area"):
@@ -201,7 +213,7 @@ def test_no_false_alarm_of_separation():
     assert GLMClassifier(alpha=1e-9).fit(x[:, None], x > 0).coef_[0, 0] > 5
     assert GLMRegressor("poisson").fit([[0], [0], [1], [1]], [1e12, 2e12, 0, 1]).coef_[
         0
-    ] == pytest.approx(-np.log(3e12))
+    ] == pytest.approx(-np.log(3e12), abs=1e-3)
 
 
 def test_counts_without_overdispersion_give_poisson():

@@ -86,6 +86,13 @@ def test_ridge_agrees_with_scikit_learn():
     assert_allclose(GLMRegressor(alpha=0.1).fit(X, y).coef_, Ridge(5.0).fit(X, y).coef_, atol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_a_sparse_least_squares_lasso_checks_the_columns_left_out(seed):
+    X, y, weight = problem("gaussian", 300, 900, seed, density=0.05)
+    model = GLMRegressor(alpha=0.03 + 0.005 * seed, l1_ratio=0.5, standardize=True)
+    assert_optimal(model.fit(sp.csc_array(X), y, weight), X, y, weight)
+
+
 def assert_optimal(model, X, y, weight, tolerance=2e-6):
     """Check the KKT conditions with dense NumPy algebra."""
     weight, eta = weight / weight.sum(), X @ np.atleast_2d(model.coef_).T + model.intercept_

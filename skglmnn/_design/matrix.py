@@ -290,7 +290,7 @@ class Design:
     def _build_layout(self, single: bool, second: Second, transposed: bool) -> np.ndarray:
         gram = second in ("single", "double")
         # A block should stay in the second-level cache; a Gram matrix needs depth more than that.
-        block_rows = 256 if self.n_dense <= 128 else max(32, 2**15 // self.n_dense & -32)
+        block_rows = 256 if self.n_dense <= 128 else max(8, 2**15 // self.n_dense & -8)
         if gram:
             block_rows = 256 if self.n_dense <= 400 else 1024
         elif self.dense is not None and not self.dense.by_row:

@@ -165,7 +165,7 @@ def _erfcx(x: Any) -> Any:
         point = 3.75 * (1 + t) / (1 - t)
         return (point + 3.75) * scipy.special.erfcx(point)
 
-    chebyshev = np.polynomial.chebyshev
+    chebyshev: Any = np.polynomial.chebyshev
     degree = 11 if real is np.float32 else 22
     series = polynomial(list(chebyshev.cheb2poly(chebyshev.chebinterpolate(flattened, degree))))
 

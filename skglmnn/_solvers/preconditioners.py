@@ -86,6 +86,7 @@ class Diagonal(Preconditioner):
     """The diagonal that the Hessian would have with centred columns."""
 
     request, cost = DIAGONAL, 1.0
+    floor: np.ndarray | None = None
 
     def _refresh(self, point: Point, ridge: np.ndarray) -> np.ndarray:
         first, squares = point.sums.first, point.sums.second
@@ -94,7 +95,16 @@ class Diagonal(Preconditioner):
         spread = squares - self.means * first
         diagonal = np.where(spread > 1e-14 * squares, spread, 0.0) + ridge
         diagonal[0] = first[0] * self.problem.fit_intercept
-        self.inverse = np.divide(1.0, diagonal, where=diagonal > 0, out=np.zeros(first.shape))
+        # A separated column loses all its curvature, and its steps must die away with it.
+        self.floor = 1e-9 * diagonal if self.floor is None else self.floor
+        held = diagonal + self.floor
+        rows, shrunk = self.problem.rows, ridge > 0
+        if rows.design.n_dense > rows.n_rows and shrunk.any():
+            # Scaled by the ridge alone, steps stay in the span of the rows, and never meet the
+            # many directions in which only the ridge curves.
+            even = ridge * np.median(held[shrunk] / ridge[shrunk])
+            held = np.where(held < 10 * even, even, held)
+        self.inverse = np.divide(1.0, held, where=diagonal > 0, out=np.zeros(first.shape))
         return diagonal
 
     def _solve(self, gradient: np.ndarray) -> np.ndarray:

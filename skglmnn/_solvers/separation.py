@@ -10,7 +10,7 @@ from .rows import DIAGONAL
 
 _FAR = 30.0
 # The share of its null curvature below which a direction's has collapsed.
-_COLLAPSED = 1e-6
+_COLLAPSED = 1e-4
 
 
 class EscapeFinder:
@@ -30,33 +30,35 @@ class EscapeFinder:
     def _objective(self, model: Model, theta: np.ndarray) -> float:
         return self.problem.evaluate(theta).loss + model.penalty.value(theta)
 
+    def _escapes(self, model: Model, point: Point, ray: np.ndarray, gain: float) -> bool:
+        """Whether the objective is lower far along a ray, and no higher as far again."""
+        penalty, far = model.penalty, point.theta + _FAR * ray
+        length = (self.null_curvature * ray[: self.problem.n_coef] ** 2).sum()
+        if gain >= 1e-3 * length or (penalty.clip(far) != far).any():
+            return False
+        objective = point.loss + penalty.value(point.theta)
+        slack, reached = 1e-4 * gain + 1e-13 * abs(objective), self._objective(model, far)
+        return reached <= objective and self._objective(model, far + _FAR * ray) <= reached + slack
+
     def __call__(self, model: Model, point: Point, step: np.ndarray) -> np.ndarray | None:
         # A long descent without separation must not pay for a test at every step.
         self.calls += 1
         if self.calls < 2 ** (self.failures - 3):
             return None
         self.failures += 1
-        problem, penalty = self.problem, model.penalty
-        whole = step.copy()
-        whole[problem.n_coef :] = 0.0
-        # Without a Hessian the other coordinates of a step are too rough to be followed far.
-        collapsed = model.diagonal()[: problem.n_coef] < _COLLAPSED * self.null_curvature
-        part = np.zeros(len(step))
-        part[: problem.n_coef] = np.where(collapsed, point.theta[: problem.n_coef] / _FAR, 0.0)
-        slopes = penalty.along(point.theta, point.gradient, step)
-        objective = point.loss + penalty.value(point.theta)
-        rays = [whole, part] + [point.theta / _FAR] * (point.loss < -100 * sum(slopes[:2]))
-        for ray in rays:
-            length = (self.null_curvature * ray[: problem.n_coef] ** 2).sum()
-            far = point.theta + _FAR * ray
-            if -sum(slopes[:2]) >= 1e-3 * length or (penalty.clip(far) != far).any():
-                continue
-            # Lower there, and no higher as far again: an overshoot would rise.
-            reached = self._objective(model, far)
-            slack = -1e-4 * sum(slopes[:2]) + 1e-13 * abs(objective)
-            if reached <= objective and self._objective(model, far + _FAR * ray) <= reached + slack:
-                return ray
-        return None
+        ray = step.copy()
+        ray[self.problem.n_coef :] = 0.0
+        gain = -sum(model.penalty.along(point.theta, point.gradient, step)[:2])
+        # Under complete separation, the coefficients themselves are such a ray.
+        rays = [ray, point.theta / _FAR] if point.loss < 100 * gain else [ray]
+        return next((ray for ray in rays if self._escapes(model, point, ray, gain)), None)
+
+    def among_collapsed(self, model: Model, point: Point) -> np.ndarray | None:
+        """Test the columns that have lost their curvature: Hessian-free steps are too rough."""
+        n_coef, ray = self.problem.n_coef, np.zeros(self.problem.size)
+        collapsed = model.diagonal()[:n_coef] < _COLLAPSED * self.null_curvature
+        ray[:n_coef] = np.where(collapsed, point.theta[:n_coef] / _FAR, 0.0)
+        return ray if self._escapes(model, point, ray, 0.0) else None
 
     def columns(self, escape: np.ndarray) -> np.ndarray:
         """Mark the columns that take a real part in an escape, on the user's uncentred scale."""

@@ -274,6 +274,12 @@ class Solver:
             tol or self.tol, self.max_iter, abs(self.null_loss), finder, self.report
         )
         outcome = _descend(problem, self.model, self.point, penalty, stopping)
+        if finder and outcome.status == "converged" and isinstance(self.model, HessianFree):
+            escape = finder.among_collapsed(self.model, outcome.point)
+            if escape is not None:
+                outcome = outcome._replace(
+                    theta=outcome.theta + 10 * escape, status="separated", escape=escape
+                )
         if eta_edges(problem.likelihood):
             if outcome.status == "stalled":
                 second = self._along_the_boundary(penalty, stopping)

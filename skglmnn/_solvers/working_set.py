@@ -33,7 +33,9 @@ def gram_pays(problem: Problem) -> bool:
     if problem.n_coef <= 150:
         return True
     cost = problem.cost(cheapest_request(problem), 1, problem.n_coef)
-    return problem.n_coef <= min(_MAX_FACTORED, problem.rows.n_rows / 4) and cost < 12
+    # Levels and sparse columns are nearly orthogonal, which suits coordinate descent.
+    most = 500 if problem.rows.design.n_indexed else _MAX_FACTORED
+    return problem.n_coef <= min(most, problem.rows.n_rows / 4) and cost < 12
 
 
 @kernel
@@ -180,8 +182,10 @@ class WorkingSet:
             )  # fmt: skip
             outcome = descend(narrow, model, start, rules)
             n_iter += outcome.n_iter
-            if outcome.point is not start:
-                point = self._with_all_slopes(narrow, outcome.point)
+            # Least squares may end with a long step, which changes the other columns' slopes.
+            end = narrow.evaluate(outcome.theta) if outcome.loss_change else outcome.point
+            if end is not start:
+                point = self._with_all_slopes(narrow, end)
                 urge = self._urges(point, penalty)
             waiting = urge > _DOUBTFUL
             waiting[self.columns] = False
