@@ -8,7 +8,7 @@ import numpy as np
 from ._coefficients import CoefficientMap
 from ._design import DenseColumns, Design
 from ._input.sources import Source
-from ._numba.jit import Matrix, OutMatrix, Vector, array, summing_kernel
+from ._numba.jit import Matrix, OutMatrix, OutVector, Vector, array, summing_kernel
 from ._numba.pointers import call, pointer, shift
 
 _Places = Annotated[np.ndarray, array(np.int64, 2)]
@@ -22,10 +22,9 @@ MAX_NUMBERS, MAX_ROWS = 100_000, 16
 @summing_kernel
 def _predict(
     values: Matrix, places: _Places, coef: Vector, intercept: Vector, finish: int,
-    parameters: Vector, out: OutMatrix,
+    parameters: Vector, buffer: OutVector, out: OutMatrix,
 ) -> bool:  # fmt: skip
     (n, width), k = values.shape, len(intercept)
-    buffer = np.empty(n * k)
     eta, finite = pointer(buffer) if finish else pointer(out), True
     for i in range(n):
         row = shift(pointer(values), i * width)
@@ -40,7 +39,7 @@ def _predict(
             finite &= abs(total) < np.inf
     if finish:
         call(finish, n, k, eta, pointer(parameters), pointer(out))
-    return finite and len(buffer) > 0
+    return finite
 
 
 def predict_sparse(X: Any, coef: np.ndarray, finish: Any, n_threads: int) -> np.ndarray | None:
@@ -106,4 +105,5 @@ class FewRows:
             return None
         address, parameters, width = finish or (0, intercept, len(intercept))
         flat, out = np.ascontiguousarray(coef, np.float64).ravel(), np.empty((len(X), width))
-        return out if _predict(*terms, flat, intercept, address, parameters, out) else None
+        buffer = np.empty(len(X) * len(intercept))
+        return out if _predict(*terms, flat, intercept, address, parameters, buffer, out) else None

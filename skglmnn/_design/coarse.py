@@ -7,7 +7,7 @@ import numpy as np
 from .._numba.jit import OutVector, array, inline, kernel, summing_kernel
 from .._numba.pointers import at, pointer, shift
 from .._numba.threads import parallel_map
-from .layout import Layouts, aligned, load_block
+from .layout import Layouts, aligned, load_block, new_scratch
 from .matrix import Design
 
 _Lines = Annotated[np.ndarray, array(np.uint16, 2, writable=True)]
@@ -18,9 +18,16 @@ _N_PIECES = 2
 
 
 @kernel
-def _copy(layouts: Layouts, start: int, stop: int, lines: _Lines, squares: OutVector) -> int:
+def _copy(
+    layouts: Layouts,
+    start: int,
+    stop: int,
+    lines: _Lines,
+    buffer: OutVector,
+    single: _Floats,
+    squares: OutVector,
+) -> None:
     layout = layouts[0]
-    buffer, single = np.empty(layout.scratch_size + 8), np.empty(lines.shape[1], np.float32)
     by_row, bits = layout.column_step == 1, at(pointer(single), np.uint32)
     for first in range(start, stop, layout.block_rows):
         n = min(layout.block_rows, stop - first)
@@ -38,7 +45,6 @@ def _copy(layouts: Layouts, start: int, stop: int, lines: _Lines, squares: OutVe
                 pointer(squares)[i] += source[i] * source[i]
             for i in range(0 if by_row else length):
                 squares[line] += source[i] * source[i]
-    return len(buffer) + len(single)
 
 
 @inline
@@ -76,10 +82,12 @@ class CoarseColumns:
         self.by_row = bool(layouts["column_step"][0] == 1)
         shape = design.dense.shape
         self.lines = lines = np.empty(shape if self.by_row else shape[::-1], dtype=np.uint16)
-        squares = design.add_up(
-            lambda start, stop, sums: _copy(layouts, start, stop, lines, sums),
-            design.row_work(), self.width, n_threads,
-        )  # fmt: skip
+
+        def copy(start: int, stop: int, sums: np.ndarray) -> None:
+            line = np.empty(lines.shape[1], np.float32)
+            _copy(layouts, start, stop, lines, new_scratch(layouts), line, sums)
+
+        squares = design.add_up(copy, design.row_work(), self.width, n_threads)
         self.lengths = np.sqrt(squares)
         # Outside this range float32 rounds more coarsely than the bound allows for.
         self.lengths[(squares > 1e60) | ((squares < 1e-60) & (squares > 0))] = np.inf

@@ -38,6 +38,14 @@ def padded(count: int) -> int:
     return (count + 7) & -8
 
 
+def new_scratch(layouts: np.ndarray, per_row: int = 0) -> np.ndarray:
+    """Return a kernel's scratch space, with `per_row` more numbers for each row of a block.
+
+    Kernels could allocate it themselves, but would take a second longer to compile.
+    """
+    return np.empty(layouts["scratch_size"].item() + per_row * layouts["block_rows"].item() + 8)
+
+
 @inline
 def aligned(buffer: np.ndarray) -> Any:
     """Point at the first whole cache line of a buffer that has eight numbers to spare."""

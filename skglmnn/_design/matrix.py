@@ -22,6 +22,7 @@ from .layout import (
     aligned,
     load_block,
     multiply,
+    new_scratch,
 )
 
 #: Which second moments a pass takes: none, the columns' squares, or a Gram matrix in a precision.
@@ -36,10 +37,9 @@ _MAX_CHUNKS = 64
 @kernel
 def _multiply_rows(
     layouts: Layouts, start: int, stop: int, k: int, coef: Vector, offset: Vector,
-    finish: int, parameters: Vector, width: int, out: OutVector,
+    finish: int, parameters: Vector, width: int, buffer: OutVector, out: OutVector,
 ) -> bool:  # fmt: skip
     layout = layouts[0]
-    buffer = np.empty(layout.scratch_size + layout.block_rows * k + 8)
     scratch, finite = aligned(buffer), True
     for first in range(start, stop, layout.block_rows):
         n, result = min(layout.block_rows, stop - first), shift(pointer(out), first * width)
@@ -51,15 +51,15 @@ def _multiply_rows(
             finite &= abs(eta[i]) < np.inf
         if finish:
             call(finish, n, k, eta, pointer(parameters), result)
-    return finite and len(buffer) > 0
+    return finite
 
 
 @kernel
 def _reduce_rows(
-    layouts: Layouts, start: int, stop: int, k: int, values: Vector, second: bool, out: OutVector
-) -> int:
+    layouts: Layouts, start: int, stop: int, k: int, values: Vector, second: bool,
+    buffer: OutVector, out: OutVector,
+) -> None:  # fmt: skip
     layout = layouts[0]
-    buffer = np.empty(layout.scratch_size + 8)
     for first in range(start, stop, layout.block_rows):
         n, source = min(layout.block_rows, stop - first), shift(pointer(values), first * k)
         block = load_block(layout, first, n, aligned(buffer))
@@ -67,7 +67,6 @@ def _reduce_rows(
             add_second(layout, first, n, k, source, pointer(out), block)
         else:
             add_transposed(layout, first, n, k, source, pointer(out), block)
-    return len(buffer)
 
 
 @kernel
@@ -390,8 +389,9 @@ class Design:
 
         def visit(start: int, stop: int, failures: np.ndarray) -> None:
             failures[0] += not _multiply_rows(
-                layouts, start, stop, k, flat, offsets, address, parameters, width, out.ravel()
-            )
+                layouts, start, stop, k, flat, offsets, address, parameters, width,
+                new_scratch(layouts, k), out.ravel(),
+            )  # fmt: skip
 
         return out, not self.add_up(visit, self.row_work(k), 1, n_threads)[0]
 
@@ -405,7 +405,9 @@ class Design:
         layouts = self.layout(k, second)
 
         def visit(start: int, stop: int, sums: np.ndarray) -> None:
-            _reduce_rows(layouts, start, stop, k, flat, second is not None, sums)
+            _reduce_rows(
+                layouts, start, stop, k, flat, second is not None, new_scratch(layouts), sums
+            )
 
         return self.add_up(visit, self.row_work(k, second is not None), size, n_threads)
 

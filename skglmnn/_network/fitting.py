@@ -228,7 +228,7 @@ class Fit:
         """Train the members.
 
         Where no factor matters alone, the null model is a saddle that holds small embeddings.
-        A run in which a member stalls there is followed by one from a bolder start, and the better is kept.
+        If a member stalls there, a second run starts more boldly, and the better run is kept.
         """
 
         def attempt(is_bold: bool) -> tuple[list[Trainee], History]:

@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import FunctionType
 from typing import Annotated, Any
@@ -17,7 +18,11 @@ from numba import types
 from numba.extending import register_jitable
 
 # Full fastmath would make isfinite(nan) true, so the flags are named.
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}}
+OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "no_rewrites": True,
+    "fastmath": {"contract", "nsz"},
+}
 _REORDERED = {**OPTIONS, "fastmath": {"contract", "nsz", "reassoc"}}
 _PACKAGE = __name__.partition(".")[0]
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
@@ -74,6 +79,18 @@ def _fingerprint(functions: Iterable[Callable[..., Any]], variant: str) -> str:
     return digest.hexdigest()[:12]
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """numba makes so many objects that collecting them takes a seventh of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class _Lazy:
     """A function with one signature, compiled or loaded at its first use."""
 
@@ -88,6 +105,7 @@ class _Lazy:
             for parameter in inspect.signature(self._function).parameters.values()
         )
 
+    @_collector_paused()
     def _build(self, compile_with: Callable[[Any, bool], Any]) -> Any:
         source = self._function
         captured = [cell.cell_contents for cell in source.__closure__ or ()]

@@ -13,51 +13,43 @@ Mask = Annotated[np.ndarray, array(np.bool_)]
 _PANEL = 24
 
 
-def _eliminator(blocked: bool) -> Any:
-    """Small factors get a kernel without the matrix product, which compiles sooner."""
-
-    def eliminate(
-        factor: OutMatrix, first: int, size: int, floor: float, drop: bool, pivots: OutVector
-    ) -> int:
-        row_step, entries = factor.shape[1], pointer(factor)
-        buffer = np.empty(size)
-        negated, panel = pointer(buffer), _PANEL if blocked else size
-        for top in range(0, size, panel):
-            bottom, left = min(top + panel, size), max(top, first)
-            # The product can only be added, so the panel is negated before and after.
-            for turn in range(2 if blocked and top else 0):
-                for i in range(top, bottom):
-                    row = shift(entries, i * row_step + left)
-                    for j in range(size - left):
-                        row[j] = -row[j]
-                if blocked and turn == 0:
-                    matmul(
-                        bottom - top, size - left, top, shift(entries, top), 1, row_step,
-                        shift(entries, left), row_step, shift(entries, top * row_step + left),
-                        row_step, True,
-                    )  # fmt: skip
-            for j in range(top, bottom):
-                left = max(j, first)
-                row = shift(entries, j * row_step + left)
-                for i in range(top, j):
-                    negated[i - top] = -entries[i * row_step + j]
-                above = shift(entries, top * row_step + left)
-                add_vecmat(j - top, size - left, negated, above, row_step, row)
-                if j >= first:
-                    pivots[j] = row[0]
-                    row[0] = row[0] if row[0] > floor else 0.0 if drop else max(floor, -row[0])
-                    diagonal = math.sqrt(row[0])
-                else:
-                    diagonal = entries[j * row_step + j]
-                scale = 1.0 / diagonal if diagonal > 0 else 0.0
-                for i in range(size - left):
-                    row[i] *= scale
-        return len(buffer)
-
-    return kernel(eliminate)
-
-
-_eliminate_small, _eliminate_large = _eliminator(False), _eliminator(True)
+@kernel
+def _eliminate(
+    factor: OutMatrix, first: int, size: int, floor: float, drop: bool, buffer: OutVector,
+    pivots: OutVector,
+) -> None:  # fmt: skip
+    row_step, entries = factor.shape[1], pointer(factor)
+    negated = pointer(buffer)
+    for top in range(0, size, _PANEL):
+        bottom, left = min(top + _PANEL, size), max(top, first)
+        # The product can only be added, so the panel is negated before and after.
+        for turn in range(2 if top else 0):
+            for i in range(top, bottom):
+                row = shift(entries, i * row_step + left)
+                for j in range(size - left):
+                    row[j] = -row[j]
+            if turn == 0:
+                matmul(
+                    bottom - top, size - left, top, shift(entries, top), 1, row_step,
+                    shift(entries, left), row_step, shift(entries, top * row_step + left),
+                    row_step, True,
+                )  # fmt: skip
+        for j in range(top, bottom):
+            left = max(j, first)
+            row = shift(entries, j * row_step + left)
+            for i in range(top, j):
+                negated[i - top] = -entries[i * row_step + j]
+            above = shift(entries, top * row_step + left)
+            add_vecmat(j - top, size - left, negated, above, row_step, row)
+            if j >= first:
+                pivots[j] = row[0]
+                row[0] = row[0] if row[0] > floor else 0.0 if drop else max(floor, -row[0])
+                diagonal = math.sqrt(row[0])
+            else:
+                diagonal = entries[j * row_step + j]
+            scale = 1.0 / diagonal if diagonal > 0 else 0.0
+            for i in range(size - left):
+                row[i] *= scale
 
 
 def eliminate(
@@ -69,7 +61,7 @@ def eliminate(
     that the earlier columns leave unexplained. One below `floor` is raised to it or, with
     `drop`, leaves a row of zeros.
     """
-    (_eliminate_large if size > 200 else _eliminate_small)(factor, first, size, floor, drop, pivots)
+    _eliminate(factor, first, size, floor, drop, np.empty(_PANEL), pivots)
 
 
 @kernel

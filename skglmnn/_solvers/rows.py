@@ -7,6 +7,7 @@ import numpy as np
 import scipy.linalg
 
 from .._design import Design
+from .._design.layout import new_scratch
 from .._design.matrix import NOTHING, Second
 from .._numba.threads import checkpoint
 from ..families._compiled import EXPECTED, GRADIENT, OBSERVED
@@ -137,7 +138,8 @@ class Rows:
         )  # fmt: skip
 
         def visit(start: int, stop: int, sums: np.ndarray) -> None:
-            kernels.sweep_rows(layouts, start, stop, *arguments, sums)
+            scratch = new_scratch(layouts, kernels.SCRATCH_PLANES * k)
+            kernels.sweep_rows(layouts, start, stop, *arguments, scratch, sums)
 
         head = kernels.N_SCALARS
         sums = design.add_up(

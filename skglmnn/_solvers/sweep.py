@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from .._design.layout import (
     Layout,
     Layouts,
@@ -33,6 +31,8 @@ TOTAL_LOSS, PEARSON, TOTAL_EXTRA_GRADIENT, TOTAL_EXTRA_CURVATURE = range(4)
 N_SCALARS = 4
 #: Newton's method needs positive curvature, so the observed is kept above this share of Fisher's.
 CURVATURE_FLOOR = 0.01
+#: The scratch space for each eta of a block: itself, its weight, and the family's terms.
+SCRATCH_PLANES = 2 + N_PLANES
 
 
 @inline
@@ -46,12 +46,11 @@ def _weighted_sum(n: int, weight: Any, values: Any) -> float:
 def sweep_rows(
     layouts: Layouts, start: int, stop: int, k: int, terms: int, parameters: Vector, coef: Vector,
     y: Vector, weight: Vector, weight_scale: float, offset: Vector, wants_pearson: bool,
-    has_extra: bool, curvature: int, sums: OutVector,
-) -> int:  # fmt: skip
+    has_extra: bool, curvature: int, buffer: OutVector, sums: OutVector,
+) -> None:  # fmt: skip
     """Add rows to `sums`. `curvature` is the address of one of the routines below, or zero."""
     layout = layouts[0]
     plane = layout.block_rows * k
-    buffer = np.empty(layout.scratch_size + (N_PLANES + 2) * plane + 8)
     scratch = aligned(buffer)
     eta = shift(scratch, layout.scratch_size)
     w, planes = shift(eta, plane), shift(eta, 2 * plane)
@@ -85,7 +84,6 @@ def sweep_rows(
             totals[TOTAL_EXTRA_GRADIENT + extra] += _weighted_sum(n, w, values)
         if curvature:
             call(curvature, layout, first, n, k, has_extra, w, planes, eta, moments, block)
-    return len(buffer)
 
 
 assert EXTRA_CURVATURE == EXTRA_GRADIENT + 1
