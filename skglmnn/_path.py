@@ -97,14 +97,18 @@ def follow_path(
     task: Task, shape: PenaltyShape, alphas: np.ndarray, l1_ratio: float, options: dict[str, Any]
 ) -> Iterator[tuple[int, Solution]]:
     """Yield each alpha's index and solution, from the strongest penalty to the weakest."""
-    solver = None
-    for index in np.argsort(-alphas, kind="stable").tolist():
+    solver, order = None, np.argsort(-alphas, kind="stable")
+    # Least squares moves in step with alpha, and other losses more nearly with its log.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        steps = np.diff(alphas[order] if task.likelihood.is_quadratic else np.log(alphas[order]))
+        strides = np.append([0.0, 0.0], steps[1:] / steps[:-1])
+    for index, stride in zip(order.tolist(), np.where(strides < 3, strides, 0.0), strict=False):
         if solver is None or alphas[index] == 0:
             solver = Solver(task.rows, task.likelihood, task.k, many=len(alphas) > 2, **options)
             if len(alphas) > 1 and alphas[index] * l1_ratio > 0:
                 # Settling the free columns first keeps their error from freeing the others.
                 task.solve(solver, shape.at(1e6 * alphas[index], l1_ratio), settle=True)
-        yield index, task.solve(solver, shape.at(alphas[index], l1_ratio))
+        yield index, task.solve(solver, shape.at(alphas[index], l1_ratio), stride=stride)
 
 
 def gather_path(

@@ -45,10 +45,12 @@ class Task(NamedTuple):
         """Name the column that holds NaN or infinity, if one does."""
         self.rows.add_up(_refuse_non_finite, self.coefficients.schema)
 
-    def solve(self, solver: Solver, penalty: Penalty, settle: bool = False) -> Solution:
+    def solve(
+        self, solver: Solver, penalty: Penalty, settle: bool = False, stride: float = 0.0
+    ) -> Solution:
         """Run a solver, and say so if it misses the optimum; or just `settle` it for the next."""
         try:
-            solution = solver.solve(penalty, 1e-13 if settle else None)
+            solution = solver.solve(penalty, 1e-13 if settle else None, stride)
         except NotFiniteError:
             self.refuse_non_finite()
             raise

@@ -18,11 +18,7 @@ from numba import types
 from numba.extending import register_jitable
 
 # Full fastmath would make isfinite(nan) true, so the flags are named.
-OPTIONS: dict[str, Any] = {
-    "error_model": "numpy",
-    "no_rewrites": True,
-    "fastmath": {"contract", "nsz"},
-}
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}}
 _REORDERED = {**OPTIONS, "fastmath": {"contract", "nsz", "reassoc"}}
 _PACKAGE = __name__.partition(".")[0]
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}

@@ -89,6 +89,7 @@ class Solver:
         self.model: Any = None
         self.many = many
         self.point: Point | None = None
+        self.trail: list[np.ndarray] = []
 
     # Models
 
@@ -259,8 +260,21 @@ class Solver:
             theta, status = outcome.point.theta, "converged" if power >= 5 else status
         return Outcome(theta, self.problem.evaluate(theta), status, n_iter)
 
-    def solve(self, penalty: Penalty, tol: float | None = None) -> Solution:
-        """Minimise the loss plus a penalty, to the solver's own tolerance unless one is given."""
+    def _carry_on(self, stride: float) -> np.ndarray | None:
+        """Extend the line through the last two solutions; a coefficient stops at zero."""
+        if not stride or len(self.trail) < 2:
+            return None
+        before, last = self.trail
+        guess = last + stride * (last - before)
+        coef = guess[self.problem.k : self.problem.n_coef]
+        coef *= coef * last[self.problem.k : self.problem.n_coef] > 0
+        return guess
+
+    def solve(self, penalty: Penalty, tol: float | None = None, stride: float = 0.0) -> Solution:
+        """Minimise the loss plus a penalty, to the solver's own tolerance unless one is given.
+
+        On a path, `stride` is the step to this penalty as a multiple of the step before.
+        """
         if self.point is None:
             self.point = self._begin(penalty)
         else:
@@ -273,7 +287,11 @@ class Solver:
         stopping = Stopping(
             tol or self.tol, self.max_iter, abs(self.null_loss), finder, self.report
         )
-        outcome = _descend(problem, self.model, self.point, penalty, stopping)
+        if isinstance(self.model, WorkingSet):
+            outcome = self.model.descend(self.point, penalty, stopping, self._carry_on(stride))
+            self.trail = [*self.trail[-1:], outcome.theta]
+        else:
+            outcome = descend(problem, self.model, self.point, stopping)
         if finder and outcome.status == "converged" and isinstance(self.model, HessianFree):
             escape = finder.among_collapsed(self.model, outcome.point)
             if escape is not None:

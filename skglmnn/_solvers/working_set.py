@@ -18,9 +18,9 @@ from .rows import Rows
 from .separation import EscapeFinder
 
 # A column whose slope is this share of what would free it is worth a place,
-_PROMISING = 0.93
+_PROMISING = 0.97
 # one below this share may lose its place,
-_FORGETTABLE = 0.85
+_FORGETTABLE = 0.92
 # and one this near must have a place, as the slopes lack the last small step.
 _DOUBTFUL = 0.999
 _MAX_FACTORED = 2000
@@ -155,8 +155,30 @@ class WorkingSet:
             self.slope_bounds[:, self.columns] = gradient[self.columns]
         return point._replace(theta=self._widen(point.theta), gradient=gradient, request=None)
 
-    def descend(self, point: Point, penalty: Penalty, stopping: Stopping) -> Outcome:
-        """Minimise from a point that has every column's slope, or has `slope_bounds`."""
+    def _start(self, narrow: Problem, point: Point, guess: np.ndarray | None) -> tuple[Point, bool]:
+        """Return where the model starts, and whether that is the guess rather than the point."""
+        model, places = self.model, self.problem.coordinates(self.columns)
+        start = point._replace(theta=point.theta[places], gradient=point.gradient[places])
+        if guess is not None:
+            trial, value = (
+                narrow.evaluate(model.penalty.clip(guess[places]), model.request),
+                model.penalty.value,
+            )
+            if trial.is_finite and trial.loss + value(trial.theta) < start.loss + value(
+                start.theta
+            ):
+                return trial, True
+        if model.request is not None or self.coarse is not None:
+            start = narrow.evaluate(start.theta, model.request)
+        return start, False
+
+    def descend(
+        self, point: Point, penalty: Penalty, stopping: Stopping, guess: np.ndarray | None = None
+    ) -> Outcome:
+        """Minimise from a point that has every column's slope, or has `slope_bounds`.
+
+        A good `guess` at the answer calms most of the columns that seem to want in.
+        """
         urge, n_iter = self._urges(point, penalty), 0
         while True:
             n_active = int(np.count_nonzero(urge == np.inf))
@@ -170,9 +192,7 @@ class WorkingSet:
             narrow, is_new = self._narrow(wanted, urge, penalty)
             model, places = self.model, self.problem.coordinates(self.columns)
             model.use(penalty.select(self.columns).flatten(narrow.k, narrow.has_extra))
-            start = point._replace(theta=point.theta[places], gradient=point.gradient[places])
-            if model.request is not None or self.coarse is not None:
-                start = narrow.evaluate(start.theta, model.request)
+            (start, has_moved), guess = self._start(narrow, point, guess), None
             if is_new:
                 model.start(start)
             finder: Any = stopping.find_escape
@@ -184,7 +204,7 @@ class WorkingSet:
             n_iter += outcome.n_iter
             # Least squares may end with a long step, which changes the other columns' slopes.
             end = narrow.evaluate(outcome.theta) if outcome.loss_change else outcome.point
-            if end is not start:
+            if has_moved or end is not start:
                 point = self._with_all_slopes(narrow, end)
                 urge = self._urges(point, penalty)
             waiting = urge > _DOUBTFUL
