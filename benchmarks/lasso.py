@@ -37,7 +37,12 @@ def by_adelie(family, X, y, alphas):
             np.save(folder / "alphas", alphas)
             # Its tolerance is on a squared change.
             command = [os.environ["ADELIE_PYTHON"], worker, name, family, str(tol * 1e-4)]
-            subprocess.run(command, check=True)
+            try:
+                subprocess.run(command, check=True, timeout=30)
+            except subprocess.TimeoutExpired:  # it can cycle on a Poisson loss
+                return SelfTimed(
+                    np.inf, (np.zeros(len(alphas)), np.zeros((len(alphas), X.shape[1])))
+                )
             out = np.load(folder / "out.npz")
             return SelfTimed(float(out["seconds"]), (out["intercepts"], out["coefs"]))
 

@@ -212,10 +212,10 @@ class Design:
         centre = None if self.centre is None else self.centre[picks]
         return Design(self.n_rows, self.dense.select(picks), centre=centre)
 
-    def dense_values(self) -> np.ndarray:
-        """Return the dense columns, centred, as float64; do not write to them."""
+    def dense_values(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Return some rows of the dense columns, centred, as float64; do not write to them."""
         assert self.dense is not None
-        values = self.dense.to_array(dtype=np.float64)
+        values = self.dense.to_array(start, stop, np.float64)
         return values if self.centre is None else values - self.centre
 
     @functools.cached_property

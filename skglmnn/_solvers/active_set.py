@@ -206,7 +206,7 @@ class LazyActiveSet(ActiveSet):
     def _room(self, n_members: int) -> int:
         # The lasso never needs more members than there are rows.
         spare = math.inf if self.penalty.ridge.any() else self.problem.rows.n_rows - n_members
-        return int(max(5, min(max(20, n_members // 2), spare // 2)))
+        return int(max(5, min(max(40, n_members // 4), spare // 2)))
 
     def _model_gradient(self, point: Point, x: np.ndarray) -> None:
         return None

@@ -8,6 +8,7 @@ from .._design import DenseColumns, Design
 from .._design.coarse import CoarseColumns
 from .._numba.jit import OutVector, Vector, kernel
 from .._numba.pointers import pointer
+from .._numba.threads import parallel_map
 from .active_set import ActiveSet, LazyActiveSet
 from .coordinate import CoordinateDescent
 from .descent import Outcome, Stopping, descend
@@ -24,6 +25,7 @@ _FORGETTABLE = 0.92
 # and one this near must have a place, as the slopes lack the last small step.
 _DOUBTFUL = 0.999
 _MAX_FACTORED = 2000
+_COPY_CELLS = 12_000
 # By then it is a path, whose other checks will repay the copy.
 _CHECKS_BEFORE_COARSE = 8
 
@@ -55,10 +57,19 @@ def _urges(
 class _ColumnStore:
     """Contiguous copies of dense columns. A newcomer takes the place of one that has left."""
 
-    def __init__(self, rows: Rows) -> None:
-        self.rows = rows
+    def __init__(self, rows: Rows, n_threads: int) -> None:
+        self.rows, self.n_threads = rows, n_threads
         self.columns = np.zeros(1, dtype=np.int64)
         self._values = np.empty((0, rows.n_rows))
+
+    def _copy(self, columns: Design, places: np.ndarray) -> None:
+        # From a matrix stored by rows each number is a miss of the cache, which threads can share.
+        step = max(64, _COPY_CELLS // len(places))
+
+        def copy(start: int) -> None:
+            self._values[places, start : start + step] = columns.dense_values(start, start + step).T
+
+        parallel_map(copy, range(0, columns.n_rows, step), self.n_threads)
 
     def hold(self, wanted: np.ndarray, spare: np.ndarray) -> Rows:
         """Bring in `wanted` columns in place of `spare` ones; return rows over `columns`."""
@@ -76,7 +87,7 @@ class _ColumnStore:
             self._values = values
         design = self.rows.design
         if len(coming):
-            self._values[places - 1] = design.select(np.append(0, coming)).dense_values().T
+            self._copy(design.select(np.append(0, coming)), places - 1)
         numbers = DenseColumns(self._values[: len(self.columns) - 1].T)
         return self.rows.on(Design(design.n_rows, numbers if len(self.columns) > 1 else None))
 
@@ -89,7 +100,7 @@ class WorkingSet:
     def __init__(self, problem: Problem) -> None:
         self.problem, design = problem, problem.rows.design
         is_plain = problem.k == 1 and design.n_dense and not design.n_indexed
-        self.store = _ColumnStore(problem.rows) if is_plain else None
+        self.store = _ColumnStore(problem.rows, problem.n_threads) if is_plain else None
         self.columns = np.zeros(1, dtype=np.int64)
         self.may_coarsen = is_plain and design.n_rows <= 10_000 and problem.sweep_work() > 2e6
         self.coarse: CoarseColumns | None = None
@@ -182,7 +193,7 @@ class WorkingSet:
         urge, n_iter = self._urges(point, penalty), 0
         while True:
             n_active = int(np.count_nonzero(urge == np.inf))
-            wanted, room = urge > _PROMISING, n_active + max(100, n_active)
+            wanted, room = urge > _PROMISING, n_active + max(200, n_active)
             if np.count_nonzero(wanted) > room:
                 wanted[:] = False
                 wanted[np.argpartition(-urge, room)[:room]] = True
@@ -197,7 +208,7 @@ class WorkingSet:
                 model.start(start)
             finder: Any = stopping.find_escape
             rules = stopping._replace(
-                tol=max(stopping.tol, 1e-2 * rough), max_iter=stopping.max_iter - n_iter,
+                tol=max(stopping.tol, 0.03 * rough), max_iter=stopping.max_iter - n_iter,
                 find_escape=finder and EscapeFinder(narrow, finder.null_theta[places]),
             )  # fmt: skip
             outcome = descend(narrow, model, start, rules)
