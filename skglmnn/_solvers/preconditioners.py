@@ -104,6 +104,9 @@ class Diagonal(Preconditioner):
             # many directions in which only the ridge curves.
             even = ridge * np.median(held[shrunk] / ridge[shrunk])
             held = np.where(held < 10 * even, even, held)
+        elif rows.design.is_sparse and rows.design.n_columns > rows.n_rows:
+            # Sparse columns differ too much for that, and do best part of the way there.
+            held /= np.cbrt(np.minimum(held / np.where(shrunk, ridge, np.inf), 500.0).clip(1.0))
         self.inverse = np.divide(1.0, held, where=diagonal > 0, out=np.zeros(first.shape))
         return diagonal
 
