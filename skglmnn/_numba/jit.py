@@ -5,6 +5,7 @@ import functools
 import gc
 import hashlib
 import inspect
+import operator
 import sys
 import typing
 from collections.abc import Callable, Iterable, Iterator
@@ -134,8 +135,8 @@ class Kernel(_Lazy):
             )(function)
         )  # fmt: skip
 
-    def __call__(self, *arguments: Any) -> Any:
-        return self._compiled(*arguments)
+    # A method would add a Python frame to each of a small fit's many calls.
+    __call__: Any = property(operator.attrgetter("_compiled"))
 
 
 class Routine(_Lazy):

@@ -20,7 +20,8 @@ LOSS, GRADIENT, OBSERVED, EXPECTED, EXTRA_GRADIENT, EXTRA_CURVATURE, MIXED = ran
 N_PLANES = 7
 
 
-def field_names(family: type[Family]) -> list[str]:
+@functools.cache
+def field_names(family: Any) -> list[str]:
     """Name the numbers that compiled code gets as the attributes of `self`."""
     return [field.name for field in dataclasses.fields(family)]
 
