@@ -102,7 +102,8 @@ class DeepGLMNetwork(
     tol : float, default=1e-4
         The least gain that counts, as a share of the deviance; or in the log-likelihood.
     n_iter_no_change : "auto" or int, default="auto"
-        Stop after this many epochs without a gain. "auto" waits longer the longer gains have come.
+        Stop after this many epochs without a gain. "auto" waits longer the longer gains have come,
+        but not while the validation loss rises steadily.
     early_stopping : "auto" or bool, default="auto"
         Stop on the loss of held-out rows, and keep the best epoch's weights; otherwise stop on
         the training loss. "auto" is True unless the network is a GLM. Fewer than 40 different

@@ -62,7 +62,9 @@ def feature_scales(
     pull = -n_rows * np.average((gradient * (eta - eta.mean(axis=0))).sum(axis=1), weights=weight)
     if not (sizes.any() and np.isfinite(pull)):
         return np.ones(len(sizes))
-    return np.maximum(sizes, sizes.mean() / 10) * np.sqrt(len(sizes) / max(pull, 0.1))
+    # Many classes give a classifier more ways to overfit than to grow, so it is held back more.
+    pull = max(pull, 0.1) * (2 if likelihood.is_multinomial else 1)
+    return np.maximum(sizes, sizes.mean() / 10) * np.sqrt(len(sizes) / pull)
 
 
 def _solve_targets(

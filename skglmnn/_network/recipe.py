@@ -16,6 +16,8 @@ SCHEDULES = ("averaged", "constant", "invscaling", "adaptive", "linear", "cosine
 #: With fewer different rows than this, none are held out.
 FEWEST_TO_VALIDATE = 40
 _WARM_UP_STEPS = 50
+# A validation loss this far above its best is more than noise.
+_CLEAR_RISE = 0.005
 # The automatic penalty on each part of the weights, as an L2 decay and an L1 shrinking. An adaptive
 # step divides by a batch's noise, and `restraint` turns that into the noise of all rows, so these
 # are standard errors: a weight stays at zero unless its gradient is that significant.
@@ -252,6 +254,13 @@ class Recipe:
         if self.schedule == "cosine":
             return self.rate * (1 + np.cos(np.pi * progress)) / 2
         return np.full(len(steps), float(self.rate))
+
+    def overfits(self, losses: list[float], rise: float, size: float) -> bool:
+        """Say whether averaged weights have lost for long enough that waiting is of no use."""
+        n_epochs = max(3, math.ceil(self.horizon / 3 / self.steps_per_epoch))
+        if not (self.averaging and self.patience_growth and rise > _CLEAR_RISE * size):
+            return False
+        return len(losses) > n_epochs and bool((np.diff(losses[-n_epochs - 1 :]) > 0).all())
 
     def has_stalled(self, n_epochs: int, last_gain: int) -> bool:
         """Say whether to give up, when epoch number `last_gain` was the last to gain `tol`."""

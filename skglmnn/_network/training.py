@@ -161,9 +161,11 @@ def train(trainees: list[Trainee], advance: Advance, stops_early: bool, verbose:
             if loss < best or not (stops_early and history.weights):
                 best, history.weights[:] = loss, weights
             # A log-likelihood has no natural zero, but its differences have no units.
-            if loss < mark - recipe.tol * (abs(loss) if objective.likelihood.is_deviance else 1):
+            size = abs(loss) if objective.likelihood.is_deviance else 1
+            overfits = stops_early and recipe.overfits(history.validation_losses, loss - best, size)
+            if loss < mark - recipe.tol * size:
                 mark, last_gain = loss, number
-            elif recipe.has_stalled(number, last_gain):
+            elif overfits or recipe.has_stalled(number, last_gain):
                 if recipe.schedule != "adaptive" or n_cuts == _ADAPTIVE_CUTS:
                     break
                 n_cuts, last_gain = n_cuts + 1, number
