@@ -58,8 +58,8 @@ class DeepGLMNetwork(
         "bins" learns a piecewise-linear embedding of each column, "standard" scales it, and "none"
         leaves it. "auto" bins up to 512 dense columns, unless they look like pixels.
     linear_skip : "auto" or bool, default="auto"
-        Add a ridge GLM from the inputs to eta, so that the layers learn what it misses. With bins
-        and early stopping, "auto" instead blends in that GLM where held-out rows favour it.
+        Add a ridge GLM from the inputs to eta, so that the layers learn what it misses. On a table,
+        with early stopping, "auto" instead blends in that GLM where held-out rows favour it.
     n_networks : "auto" or int, default="auto"
         How many networks to train side by side and blend in eta.
     transform_layer : int or "all", default=-1

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
+from sklearn.preprocessing import minmax_scale
 
 from skglmnn import DeepGLMNetwork, UnseenLevelWarning
 
@@ -76,6 +77,15 @@ def test_wide_sparse_input(n_words):
     )
     assert network.score(X[1500:], y[1500:]) > 0.9
     assert_allclose(network.predict_proba(X[:200].toarray()), network.predict_proba(X[:200]))
+
+
+def test_a_table_scaled_to_one_range_is_not_taken_for_an_image():
+    rng = np.random.default_rng(0)
+    X = (rng.random((3000, 40)) < 0.3).astype(float)
+    X[:, 0] = minmax_scale(rng.random(3000))
+    mean = np.sin(30 * X[:, 0]) + X[:, 1]
+    network = regressor().fit(X, rng.normal(mean, 0.3))
+    assert np.mean((network.predict(X) - mean) ** 2) < 0.02
 
 
 def test_factors_that_matter_only_together():

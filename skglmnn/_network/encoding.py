@@ -131,17 +131,18 @@ def _summarise(table: Table, weight: Any, n_threads: int) -> tuple[np.ndarray, .
 
 
 def _are_pixels(table: Table, low: np.ndarray, high: np.ndarray) -> bool:
-    """Say whether many columns share one range or resemble their neighbours, as in an image."""
+    """Say whether many columns resemble their neighbours, as in an image or a signal."""
     if len(low) < 32:
         return False
-    if np.mean((low == low.min()) & (high == high.max())) >= 0.5:
-        return True
     rows = np.arange(0, table.n_rows, 1 + table.n_rows // 500)
     sample = dense_block(table.take(rows).numbers, slice(0, len(rows)))
     with np.errstate(all="ignore"):
         sample = (sample - sample.mean(axis=0)) / sample.std(axis=0)
         likeness = np.mean(sample[:, 1:] * sample[:, :-1], axis=0)
-    return len(low) > 128 and np.mean(likeness > 0.5) >= 0.5
+    # One range for all is a hint too, but one-hot columns and scaled tables have that as well.
+    if np.mean((low == low.min()) & (high == high.max())) >= 0.5:
+        return bool(np.mean(likeness > 0.2) >= 0.5)
+    return len(low) > 128 and bool(np.mean(likeness > 0.5) >= 0.5)
 
 
 @dataclasses.dataclass

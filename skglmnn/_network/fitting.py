@@ -156,7 +156,8 @@ class Fit:
             if self.progress["skip_share"] is None:
                 self.bases = [self.earlier.network.skip] * self.n_members
             return
-        competes = is_auto(wanted) and self.stops_early and choices.affords_rival(self.shape)
+        competes = is_auto(wanted) and self.stops_early
+        competes &= choices.affords_rival(self.estimator, self.shape, self.n_distinct)
         if self.shape.is_glm or not (competes if is_auto(wanted) else wanted):
             return
         design, validation = self.encoder.design(self.examples.inputs), self.validation

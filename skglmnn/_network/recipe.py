@@ -9,7 +9,7 @@ import numpy as np
 from .._parameters import check_flag, check_integer, check_number, check_option, check_running
 from .activations import ACTIVATIONS
 from .architecture import Architecture
-from .encoding import Encoder
+from .encoding import MAX_BINNED, Encoder
 
 SOLVERS = ("adam", "sgd", "rmsprop", "adadelta", "lbfgs")
 SCHEDULES = ("averaged", "constant", "invscaling", "adaptive", "linear", "cosine")
@@ -117,10 +117,15 @@ def count_members(network: Any, shape: Architecture, n_rows: int) -> int:
     return max(1, min(4 if n_rows > 500 else 8, 2 * (128 // shape.widths[-2])))
 
 
-def affords_rival(shape: Architecture) -> bool:
+def affords_rival(network: Any, shape: Architecture, n_rows: int) -> bool:
     """Say whether a ridge GLM is worth trying beside the members, and quick to fit."""
-    n_coefficients = shape.k * (shape.encoder.n_numbers + shape.encoder.n_levels)
-    return shape.embedding > 0 and (shape.k == 1 or (shape.k <= 20 and n_coefficients <= 5000))
+    encoder = shape.encoder
+    if not shape.embedding:
+        # On a table too wide for bins, few rows leave plain layers little chance.
+        is_wide = encoder.n_dense > max(MAX_BINNED, n_rows / 10)
+        return is_wide and shape.k == 1 and is_auto(network.numeric_encoding)
+    n_coefficients = shape.k * (encoder.n_numbers + encoder.n_levels)
+    return shape.k == 1 or (shape.k <= 20 and n_coefficients <= 5000)
 
 
 @dataclasses.dataclass(frozen=True)
