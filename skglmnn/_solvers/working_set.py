@@ -35,9 +35,11 @@ def gram_pays(problem: Problem) -> bool:
     if problem.n_coef <= 150:
         return True
     cost = problem.cost(cheapest_request(problem), 1, problem.n_coef)
-    # Levels and sparse columns are nearly orthogonal, which suits coordinate descent.
-    most = 500 if problem.rows.design.n_indexed else _MAX_FACTORED
-    return problem.n_coef <= min(most, problem.rows.n_rows / 4) and cost < 12
+    if problem.k == 1 and not problem.rows.design.n_indexed:
+        # The other way is a Hessian of the active columns alone.
+        return problem.n_coef <= min(_MAX_FACTORED, problem.rows.n_rows / 4) and cost < 12
+    # The other way is coordinate descent, which can take thousands of sweeps.
+    return problem.n_coef <= _MAX_FACTORED * min(problem.k, 2) and cost < 1000
 
 
 @kernel
