@@ -93,6 +93,18 @@ def test_a_sparse_least_squares_lasso_checks_the_columns_left_out(seed):
     assert_optimal(model.fit(sp.csc_array(X), y, weight), X, y, weight)
 
 
+@pytest.mark.parametrize("name", ["gaussian", "poisson", "inverse_gaussian", "multinomial"])
+@pytest.mark.parametrize(("shape", "density"), [((30, 140), 1.0), ((120, 600), 0.05)])
+def test_a_weak_lasso_with_as_many_members_as_rows(name, shape, density):
+    X, y, weight = problem(name, *shape, density=density)
+    model, data = (
+        clone(MODELS[name][0]).set_params(l1_ratio=1),
+        X if density == 1 else sp.csr_array(X),
+    )
+    model.alpha = 0.003 * model.path(data, y, 1, weight).alphas[0]
+    assert_optimal(model.fit(data, y, weight), X, y, weight)
+
+
 def assert_optimal(model, X, y, weight, tolerance=2e-6):
     """Check the KKT conditions with dense NumPy algebra."""
     weight, eta = weight / weight.sum(), X @ np.atleast_2d(model.coef_).T + model.intercept_

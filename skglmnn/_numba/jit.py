@@ -5,7 +5,6 @@ import functools
 import gc
 import hashlib
 import inspect
-import operator
 import sys
 import typing
 from collections.abc import Callable, Iterable, Iterator
@@ -135,8 +134,8 @@ class Kernel(_Lazy):
             )(function)
         )  # fmt: skip
 
-    # A method would add a Python frame to each of a small fit's many calls.
-    __call__: Any = property(operator.attrgetter("_compiled"))
+    def __call__(self, *arguments: Any) -> Any:
+        return self._compiled(*arguments)
 
 
 class Routine(_Lazy):
@@ -165,7 +164,8 @@ def kernel(function: Callable[..., Any]) -> Kernel:
 def summing_kernel(function: Callable[..., Any]) -> Kernel:
     """Declare a `Kernel` whose sums may be reordered, so that they vectorise.
 
-    Reordering spreads to inlined code, so it must not use `vector_math`.
+    Reordering spreads to inlined code, so it must not use `vector_math`. A loop that sums must not
+    also store: where its arrays lie would then decide whether it vectorises, and so its rounding.
     """
     return Kernel(function, _REORDERED)
 

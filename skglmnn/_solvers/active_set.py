@@ -18,6 +18,8 @@ class ActiveSet:
     """Steps from the whole Hessian. `quasi_newton.Newton` explains the methods."""
 
     aliased = None
+    #: How many may enter at once, for each member.
+    growth = 1.0
     hessian: np.ndarray
 
     def __init__(self, problem: Problem, unpenalised: np.ndarray) -> None:
@@ -64,7 +66,8 @@ class ActiveSet:
 
     def _cost(self) -> float:
         assert self.request is not None
-        return self.problem.cost(self.request, 1, self.factor.size)
+        # On a large Hessian a step costs many sweeps too, so in steps it is never dear.
+        return min(self.problem.cost(self.request, 1, self.factor.size), 12.0)
 
     def wants_refresh(self, size: float, rate: float, target: float) -> bool:
         return not self._is_exact() and refresh_pays(self._cost(), self.age, size, rate, target)
@@ -76,6 +79,8 @@ class ActiveSet:
         if self.request != EXACT and not sound:
             self.request = EXACT
             self.start(self.problem.evaluate(self.point.theta, EXACT))
+            self._add(rows)
+        elif self.factor.damp_if_broken():
             self._add(rows)
 
     def _entering(self, face: Face) -> np.ndarray:
@@ -91,7 +96,10 @@ class ActiveSet:
         return entering[: n_inside + self._room(self.factor.size + n_inside)]
 
     def _room(self, n_members: int) -> int:
-        return max(20, n_members)
+        # The lasso never needs more members than there are etas.
+        n_etas = self.problem.rows.n_rows * self.problem.k
+        spare = math.inf if self.penalty.ridge.any() else n_etas - n_members
+        return int(max(5, min(max(40, n_members * self.growth), spare / 2)))
 
     def _model_gradient(self, point: Point, x: np.ndarray) -> np.ndarray | None:
         """Return the quadratic model's gradient at x, if that is cheaper than a sweep."""
@@ -151,6 +159,8 @@ class ActiveSet:
 class LazyActiveSet(ActiveSet):
     """For k = 1 and many columns: only the members' part of the Hessian is ever computed."""
 
+    growth = 0.25
+
     def __init__(self, problem: Problem, unpenalised: np.ndarray) -> None:
         super().__init__(problem, unpenalised)
         self.request, self.is_sound = None, True
@@ -202,11 +212,8 @@ class LazyActiveSet(ActiveSet):
             self.is_sound = False
             self.factor.clear()
             self._add(members)
-
-    def _room(self, n_members: int) -> int:
-        # The lasso never needs more members than there are rows.
-        spare = math.inf if self.penalty.ridge.any() else self.problem.rows.n_rows - n_members
-        return int(max(5, min(max(40, n_members // 4), spare // 2)))
+        elif self.factor.damp_if_broken():
+            self._add(members)
 
     def _model_gradient(self, point: Point, x: np.ndarray) -> None:
         return None

@@ -24,7 +24,8 @@ def eta_edges(likelihood: Likelihood) -> tuple[float, float] | None:
     """Return the range of eta that gives a valid mean, or None if every eta does."""
     if likelihood.is_multinomial:
         return None
-    edges = _edges(type(likelihood.link), *likelihood.family.support[:2])
+    kind: type = type(likelihood.link)
+    edges = _edges(kind, *likelihood.family.support[:2])
     return None if edges == (-math.inf, math.inf) else edges
 
 

@@ -128,6 +128,8 @@ def descend(problem: Problem, model: Model, point: Point, stopping: Stopping) ->
         gain = -(slopes[0] + slopes[1])
         if not math.isfinite(gain) or (problem.has_extra and point.theta[-1] < problem.extra_floor):
             return Outcome(point.theta, point, "stalled", iteration)
+        if gain < 0 and math.sqrt(-gain) / scale > max(1e-6, _rounding(model, point.theta, scale)):
+            return Outcome(point.theta, point, "stalled", iteration)
         size = math.sqrt(max(gain, 0.0)) / scale
         rate = size / last_size if last_size else rate
         if stopping.report:

@@ -122,7 +122,7 @@ def _slide(
 @kernel
 def _write_columns(
     hessian: Matrix, rows: Indices, columns: Indices, ridge: Vector, first: int, members: Indices,
-    scale: OutVector, factor: OutMatrix,
+    damping: float, scale: OutVector, factor: OutMatrix,
 ) -> None:  # fmt: skip
     for i in range(first, len(rows)):
         diagonal = hessian[rows[i], columns[i - first]] + ridge[members[i]]
@@ -133,7 +133,7 @@ def _write_columns(
         for j in range(max(i, first), len(rows)):
             target[j] = source[pointer(columns)[j - first]] * scale[i] * pointer(scale)[j]
         if i >= first:
-            target[i] = 1.0
+            target[i] = 1.0 + damping
 
 
 class FaceFactor:
@@ -144,6 +144,8 @@ class FaceFactor:
         self._factor, self._scale = np.zeros((0, 0)), np.zeros(0)
         self._members = np.zeros(0, dtype=np.int64)
         self.least_pivot = 1.0
+        #: The share by which the diagonal is raised.
+        self.damping = 0.0
 
     @property
     def members(self) -> np.ndarray:
@@ -155,6 +157,14 @@ class FaceFactor:
 
     def clear(self) -> None:
         self.size, self.least_pivot = 0, 1.0
+
+    def damp_if_broken(self) -> bool:
+        """Many dependent members magnify rounding without end. Then clear it, to be added anew."""
+        is_broken = not (self.least_pivot > -1e-11 or self.damping)
+        if is_broken:
+            self.damping = 1e-9
+            self.clear()
+        return is_broken
 
     def add(
         self, entering: np.ndarray, hessian: np.ndarray, rows: np.ndarray, columns: np.ndarray,
@@ -171,7 +181,15 @@ class FaceFactor:
             self._members = np.resize(self._members, capacity)
         self._members[first:size], self.size = entering, size
         _write_columns(
-            hessian, rows, columns, ridge, first, self.members, self._scale, self._factor
+            hessian,
+            rows,
+            columns,
+            ridge,
+            first,
+            self.members,
+            self.damping,
+            self._scale,
+            self._factor,
         )
         pivots = np.ones(size)
         eliminate(self._factor, first, size, 1e-13, False, pivots)

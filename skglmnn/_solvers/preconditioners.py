@@ -22,6 +22,7 @@ def _solve_centred(gradient: Matrix, means: Matrix, inverse: Matrix, out: OutMat
     first, moved = slopes[0], 0.0
     for j in range(1, n_columns if k == 1 else 0):
         steps[j] = (slopes[j] - centres[j] * first) * scales[j]
+    for j in range(1, n_columns if k == 1 else 0):
         moved += centres[j] * steps[j]
     for c in range(k):
         steps[c] = slopes[c] * scales[c] - moved

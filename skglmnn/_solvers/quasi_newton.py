@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._numba.jit import OutVector, Vector, summing_kernel
+from .._numba.jit import OutVector, Vector, kernel, summing_kernel
 from .penalty import FlatPenalty
 from .preconditioners import Preconditioner
 from .problem import Point, Problem
@@ -21,24 +21,22 @@ def add_then_dot(scale: float, addend: Vector, values: OutVector, other: Vector)
 
     NumPy's own product would wake the BLAS threads, which then spin against ours.
     """
-    total = 0.0
     for j in range(len(values)):
         values[j] += scale * addend[j]
+    total = 0.0
+    for j in range(len(values)):
         total += values[j] * other[j]
     return total
 
 
-@summing_kernel
+@kernel
 def _secant(
     old: Vector, new: Vector, old_gradient: Vector, new_gradient: Vector, ridge: Vector,
     step: OutVector, change: OutVector,
-) -> float:  # fmt: skip
-    curvature = 0.0
+) -> None:  # fmt: skip
     for j in range(len(step)):
         step[j] = moved = new[j] - old[j]
-        change[j] = turned = new_gradient[j] - old_gradient[j] + ridge[j] * moved
-        curvature += moved * turned
-    return curvature
+        change[j] = new_gradient[j] - old_gradient[j] + ridge[j] * moved
 
 
 def dot(left: np.ndarray, right: np.ndarray) -> float:
@@ -53,7 +51,8 @@ class Secants:
 
     def add(self, old: Point, new: Point, ridge: np.ndarray) -> bool:
         step, change = np.empty(len(ridge)), np.empty(len(ridge))
-        curvature = _secant(old.theta, new.theta, old.gradient, new.gradient, ridge, step, change)
+        _secant(old.theta, new.theta, old.gradient, new.gradient, ridge, step, change)
+        curvature = dot(step, change)
         if curvature > 0:
             self.pairs.append((step, change, curvature))
         return curvature > 0

@@ -310,9 +310,7 @@ class Solver:
         if finder and outcome.escape is not None:
             separated = finder.columns(outcome.escape)
         if self.model.aliased is not None:
-            aliased = (
-                self.model.aliased if problem.k == 1 else problem.coef(self.model.aliased).any(1)
-            )
+            aliased = problem.coef(self.model.aliased).max(axis=1)
         coef = problem.coef(self._centre_classes(outcome.theta.copy(), penalty))
         if self.shifts is not None:
             coef[0] -= (self.shifts * coef).sum(axis=0)

@@ -20,8 +20,7 @@ LOSS, GRADIENT, OBSERVED, EXPECTED, EXTRA_GRADIENT, EXTRA_CURVATURE, MIXED = ran
 N_PLANES = 7
 
 
-@functools.cache
-def field_names(family: Any) -> list[str]:
+def field_names(family: type[Family]) -> list[str]:
     """Name the numbers that compiled code gets as the attributes of `self`."""
     return [field.name for field in dataclasses.fields(family)]
 
