@@ -39,7 +39,5 @@ for ax, (name, remedy) in zip(axes.flat, remedies.items(), strict=True):
     ax.scatter(*X.T, c=y, cmap="coolwarm", s=10)
     loss = log_loss(y_test, network.predict_proba(X_test))
     used = np.mean(np.abs(np.concatenate(network.coefs_, axis=None)) > 1e-3)
-    ax.set(
-        title=f"{name}\nheld-out loss {loss:.2f}, {used:.0%} of weights used", xticks=[], yticks=[]
-    )
+    ax.set(title=f"{name}\ntest loss {loss:.2f}, {used:.0%} of weights", xticks=[], yticks=[])
 plt.show()

@@ -5,14 +5,13 @@ from typing import Any, Self
 import numpy as np
 import scipy.linalg
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils import ClassifierTags, RegressorTags
-from sklearn.utils.metaestimators import available_if
 
-from ._base import BaseModel, lazy_on_dask
+from ._base import lazy_on_dask
+from ._deep_predictions import NetworkPredictor
 from ._distributions import PredictiveMixin
 from ._inference import NetworkEffectsMixin
-from ._input import Schema, Table
+from ._input import Schema
 from ._input.sources import is_dask
 from ._network import targets
 from ._network.finishing import Result, run
@@ -20,16 +19,12 @@ from ._network.fitting import Earlier, Fit
 from ._network.given import from_given_weights
 from ._network.output import build_output_layer, output_coefficients
 from ._network.recipe import check_parameters
-from ._network.serving import Finish, Network, Server, choose_layers, precision
-from ._scoring import regression_score
-from .families._likelihood import Likelihood
-
-_NO_PARAMETERS = np.empty(0)
+from ._network.serving import Server, choose_layers, precision
 
 
 class DeepGLMNetwork(
     NetworkEffectsMixin, PredictiveMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin,
-    BaseModel,
+    NetworkPredictor,
 ):  # fmt: skip
     """A neural network whose output layer is a generalised linear model.
 
@@ -159,15 +154,8 @@ class DeepGLMNetwork(
     True
     """
 
-    _derived = ("_likelihood", "_network", "_servers")
-    output_layer_: Any
-    family_: Any
-    link_: Any
-    classes_: np.ndarray
-    n_outputs_: int
     loss_curve_: list[float]
     validation_curve_: list[float]
-    _weights: dict[str, Any]
     _progress: dict[str, Any]
 
     def __init__(
@@ -380,11 +368,6 @@ class DeepGLMNetwork(
         )
         return self
 
-    def _derive(self) -> None:
-        self._likelihood = Likelihood(self.family_, self.link_)
-        self._network = Network.from_state(self._weights)
-        self._servers: dict[Any, Any] = {}
-
     @property
     def coefs_(self) -> list[np.ndarray]:
         """Each layer's weights, from the encoded inputs to eta, with the networks side by side."""
@@ -403,170 +386,6 @@ class DeepGLMNetwork(
         self._check_fitted()
         hidden = zip(*(member["intercepts"][:-1] for member in self._network.members), strict=True)
         return [*map(np.concatenate, hidden), output_coefficients(self.output_layer_)[0]]
-
-    # Predicting
-
-    def _finish(self, kind: str) -> Finish:
-        likelihood, k = self._likelihood, self.n_outputs_
-        if kind == "eta":
-            return 0, _NO_PARAMETERS, k
-        if kind == "probability" and k == 1:
-            return likelihood.probability_address(), likelihood.parameters, 2
-        return likelihood.mean_address, likelihood.parameters, k
-
-    def _serve(self, table: Table, kind: str) -> np.ndarray:
-        """Return each row's "eta", "mean" or "probability", with a column for each output."""
-        key = kind, precision(table)
-        if key not in self._servers:
-            server = self._network.eta_server(output_coefficients(self.output_layer_), key[1])
-            self._servers[key] = server, self._finish(kind)
-        server, finish = self._servers[key]
-        return server.serve(self._schema, table, finish, self._threads)
-
-    @property
-    def _is_multilabel(self) -> bool:
-        return isinstance(self.output_layer_, list)
-
-    def _eta_form(self) -> tuple[tuple[int, ...], Any]:
-        return (self.n_outputs_,) * (self.n_outputs_ > 1), np.float64
-
-    def _prediction_form(self) -> tuple[tuple[int, ...], Any]:
-        if "classes_" not in vars(self):
-            return self._eta_form()
-        return (self.n_outputs_,) * self._is_multilabel, self.classes_.dtype
-
-    def _probability_form(self) -> tuple[tuple[int, ...], Any]:
-        return self.classes_.shape, np.float64
-
-    @lazy_on_dask(_eta_form)
-    def predict_link(self, X: Any) -> np.ndarray:
-        """Return the linear predictor eta, with the offset and the log of the exposure.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or data frame of shape (n_samples, n_features)
-            The rows to predict.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,), or (n_samples, n_outputs) for several
-            eta for each row.
-        """
-        eta = self._serve(self._read(X), "eta")
-        return eta[:, 0] if eta.shape[1] == 1 else eta
-
-    @available_if(targets.classifies)
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Return scores that rank the classes; of two, a positive score favours the second.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or data frame of shape (n_samples, n_features)
-            The rows to predict.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,), or (n_samples, n_outputs) for several
-            eta, less the eta at which two classes are equally likely.
-        """
-        return self._scores(X)
-
-    def _scores(self, X: Any) -> np.ndarray:
-        eta = self.predict_link(X)
-        return eta if self.link_.name in ("logit", "probit") else eta - self.link_.link(0.5)
-
-    @lazy_on_dask(_prediction_form)
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the most probable class, or the mean of y.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or data frame of shape (n_samples, n_features)
-            The rows to predict.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,), or (n_samples, n_targets) for several
-            The predictions.
-        """
-        if "classes_" not in vars(self):
-            mean = self._serve(self._read(X), "mean")
-            return mean[:, 0] if mean.shape[1] == 1 else mean
-        scores = self._scores(X)
-        if self._is_multilabel:
-            return (scores > 0).astype(np.int64)
-        return self.classes_.take(scores > 0 if scores.ndim == 1 else scores.argmax(axis=1))
-
-    @available_if(targets.classifies)
-    @lazy_on_dask(_probability_form)
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Return the probability of each class, or of each label.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or data frame of shape (n_samples, n_features)
-            The rows to predict.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            Probabilities, in the order of `classes_`.
-        """
-        return self._serve(self._read(X), "probability")
-
-    @available_if(targets.classifies)
-    @lazy_on_dask(_probability_form)
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """Return the log of `predict_proba`, which stays exact far in the tails.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or data frame of shape (n_samples, n_features)
-            The rows to predict.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            Log probabilities, in the order of `classes_`.
-        """
-        eta = self.predict_link(X)
-        logs = self._likelihood.probabilities(eta, logarithm=True)
-        return logs[:, 1].reshape(eta.shape) if self._is_multilabel else logs
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy, or the share of deviance explained; for Tobit, R² of the mean.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or data frame of shape (n_samples, n_features)
-            The rows to score.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            Their targets.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Their weights.
-
-        Returns
-        -------
-        float
-            The score; for several quantities, the mean of theirs.
-        """
-        if is_dask(X):
-            from ._dask import accuracy
-            from ._network.streaming import score_streamed
-
-            self._check_columns(X)
-            return (accuracy if "classes_" in vars(self) else score_streamed)(
-                self, X, y, sample_weight
-            )
-        if "classes_" in vars(self):
-            return float(accuracy_score(y, self.predict(X), sample_weight=sample_weight))
-        rows = self._read_labelled(X, y, sample_weight, multi_output=True)
-        eta = self._serve(rows.table, "eta")
-        columns = zip(targets.as_columns(rows, eta.shape[1]).T, eta.T, strict=True)
-        weight, offset = rows.weight, rows.table.offset
-        return float(
-            np.mean([regression_score(self._likelihood, *own, weight, offset) for own in columns])
-        )
 
     # Features
 
