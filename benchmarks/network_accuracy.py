@@ -1,6 +1,7 @@
 """The default network on small data, as features, in its totals, and in its intervals."""
 
 import time
+import warnings
 
 import numpy as np
 from common import arguments
@@ -92,6 +93,7 @@ def intervals(_):
 CASES = {"small": small, "features": features, "totals": totals, "intervals": intervals}
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", FutureWarning)
     options = arguments(__doc__, CASES)
     for case in options.cases:
         CASES[case](options.data)

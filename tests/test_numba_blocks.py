@@ -70,6 +70,18 @@ def test_products_of_every_small_shape(dtype):
             assert_array_equal(result, wanted)
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(256, 256, 256), (512, 70, 300), (150, 512, 512), (7, 256, 768)])
+def test_products_whose_strides_are_powers_of_two(shape, order):
+    rng, (m, n, depth) = np.random.default_rng(0), shape
+    a, b, c = (
+        rng.integers(-2, 3, shape).astype(np.float32) for shape in [(m, depth), (depth, n), (m, n)]
+    )
+    expected, (x, y) = c + a @ b, (np.zeros(size, np.float32) for size in b.shape)
+    products(np.asarray(a, order=order), b, c, x, y, np.empty((n, depth), np.float32))
+    assert_array_equal(c, expected)
+
+
 def test_parallel_map_keeps_order_and_nests():
     def row(i):
         return parallel_map(lambda j: i * j, range(5), 3)

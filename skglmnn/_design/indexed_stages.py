@@ -100,23 +100,54 @@ def stages(entries: Callable[..., Any], entry: Callable[..., Any], single: bool)
 
         return routine(transposed)
 
-    def gram(
-        layout: Layout, start: int, n: int, k: int, h: Doubles, out: Doubles, block: Doubles
-    ) -> None:
-        # The Gram stage of the dense columns has finished with the room after the block.
-        view, width, n_slots = _view(layout), layout.n_dense + 1, layout.n_slots
-        dense = shift(block, layout.scratch_size - width)
-        dense[0] = 1.0
-        for i in range(n):
-            first, stop = entries(view, start + i)
-            for j in range(1, width):
-                dense[j] = block[i * layout.row_step + (j - 1) * layout.column_step]
-            for index in range(first, stop):
-                slot, value = entry(view, start + i, index)
-                weight, totals = h[i] * value, shift(out, slot * n_slots)
-                add_scaled(width, weight, dense, totals)
-                for other in range(index, stop):
-                    slot, value = entry(view, start + i, other)
-                    totals[slot] += weight * value
+    gram = _factor_gram if entry is factor_entry else _csr_gram
+    return Stages(routine(multiply), scatter(False), scatter(True), gram)
 
-    return Stages(routine(multiply), scatter(False), scatter(True), routine(gram))
+
+@routine
+def _csr_gram(
+    layout: Layout, start: int, n: int, k: int, h: Doubles, out: Doubles, block: Doubles
+) -> None:
+    view, n_slots = _view(layout), layout.n_slots
+    for i in range(n):
+        first, stop = csr_entries(view, start + i)
+        for index in range(first, stop):
+            slot, value = csr_entry(view, start + i, index)
+            weight, totals = h[i] * value, shift(out, slot * n_slots)
+            totals[0] += weight
+            for other in range(index, stop):
+                slot, value = csr_entry(view, start + i, other)
+                totals[slot] += weight * value
+
+
+@routine
+def _factor_gram(
+    layout: Layout, start: int, n: int, k: int, h: Doubles, out: Doubles, block: Doubles
+) -> None:
+    """Go through the block once for each factor, since loops over a row's few are slow."""
+    starts, codes, _, n_factors, n_rows = _view(layout)
+    n_dense, n_slots = layout.n_dense, layout.n_slots
+    # The Gram stage of the dense columns has finished with the room after the block.
+    width = min((n_dense + 4) & -4, n_slots)
+    dense = shift(block, layout.scratch_size - n * width)
+    for j in range(width):
+        source = shift(block, (j - 1) * layout.column_step)
+        for i in range(n):
+            dense[i * width + j] = source[i * layout.row_step] if 0 < j <= n_dense else j == 0
+    for factor in range(n_factors):
+        own, table = shift(codes, factor * n_rows + start), shift(out, starts[factor] * n_slots)
+        diagonal = shift(table, starts[factor])
+        for i in range(n):
+            weight, level = h[i], own[i]
+            add_scaled(width, weight, shift(dense, i * width), shift(table, level * n_slots))
+            diagonal[level * (n_slots + 1)] += weight
+        # Two at a time, so that their additions overlap.
+        for other in range(factor + 1, n_factors, 2):
+            has_next = other + 1 < n_factors
+            left, right = shift(table, starts[other]), shift(table, starts[other + 1])
+            levels = shift(codes, other * n_rows + start)
+            for i in range(n):
+                weight, row = h[i], own[i] * n_slots
+                left[row + levels[i]] += weight
+                if has_next:
+                    right[row + levels[n_rows + i]] += weight

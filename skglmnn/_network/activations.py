@@ -16,7 +16,9 @@ Floats = Annotated[Any, pointer_to(np.float32)]
 
 
 def _relu(z: Any) -> Any:
-    return (z, like(z, 1)) if z > like(z, 0) else (like(z, 0), like(z, 0))
+    # max(z, 0) compiles to a masked store, which is slow before AVX-512.
+    half = z * like(z, 0.5)
+    return half + abs(half), like(z, 1) if z > like(z, 0) else like(z, 0)
 
 
 def _leaky_relu(z: Any) -> Any:

@@ -180,9 +180,9 @@ def finish(
         coef[1 : 1 + len(network.feature_scales)] /= network.feature_scales[:, None]
 
     def n_used() -> float:
-        return (
-            float(np.count_nonzero(coef[:, 0])) if features is None else output.leverage(features)
-        )
+        if features is None:
+            return float(np.count_nonzero(coef[:, 0]))
+        return output.leverage(features, fit.n_threads)
 
     if held_out is not None:
         dispersion = output.pearson_dispersion(likelihood, held_out, fit.mean_weight)

@@ -10,6 +10,7 @@ from .._design import DenseColumns, Design
 from .._glm import GLMClassifier, GLMRegressor
 from .._input import Schema
 from .._solvers import Penalty, Rows, solve
+from .._solvers.cholesky import Factor
 from ..families._compiled import GRADIENT
 from ..families._likelihood import Likelihood
 from .objective import Examples, Objective, solvable
@@ -76,8 +77,7 @@ def _solve_targets(
         [
             solve(
                 solvable(examples.rows(design, target), likelihood), likelihood,
- penalty(target, own), own.shape[1],
-                start=own, **options,
+                penalty(target, own), own.shape[1], start=own, **options,
             ).coef
             for target, own in enumerate(map(np.copy, np.hsplit(start, examples.y.shape[1])))
         ]
@@ -187,14 +187,17 @@ def pearson_dispersion(likelihood: Likelihood, predicted: Predicted, factor: flo
     return factor * (np.where(usable, squares, 0) * weights).sum(0) / weights.sum(0).clip(1e-300)
 
 
-def leverage(features: np.ndarray) -> float:
+def leverage(features: np.ndarray, n_threads: int) -> float:
     """Return the rows' total leverage in a GLM on the features."""
     sample = features[:: 1 + len(features) // (2000 + 4 * features.shape[1])].astype(np.float64)
     sample = sample - sample.mean(axis=0)
     sample /= np.maximum(np.sqrt(np.einsum("ij,ij->j", sample, sample)), 1e-300)
-    small = sample if len(sample) > sample.shape[1] else sample.T
-    spectrum = np.linalg.eigvalsh(small.T @ small).clip(0)
-    return 1 + np.sum(spectrum / (spectrum + 1e-6))
+    tall = sample if len(sample) > sample.shape[1] else sample.T
+    # That is their rank. LAPACK would wake the BLAS threads, which then spin against ours.
+    gram = Design(len(tall), DenseColumns(tall)).gram(np.ones(len(tall)), n_threads)[1:, 1:].copy()
+    size = len(gram)
+    factor = Factor.of_hessian(gram, np.zeros(size), gram.diagonal() < 1e-6, 1e-6, True)
+    return 1.0 + np.count_nonzero((factor.pivots > 1e-6) & (factor.scale > 0))
 
 
 def build_output_layer(

@@ -20,7 +20,8 @@ from numba.extending import intrinsic
 _INDEX = ir.IntType(64)
 _WORD = ir.IntType(32)
 _DEPTH_BLOCK = 256
-_ROW_BLOCK = 96
+_ROW_BLOCK = 144  # an odd number of cache lines, and whole tiles
+_CACHE_LINE = 64
 
 
 @functools.cache
@@ -127,38 +128,86 @@ def _outlined(name: str, signature: Any, emit: Callable[..., None]) -> tuple[Any
     return signature, generate
 
 
+def _packed(
+    emit: _Emitter, start: Any, step: Any, shape: tuple[Any, Any], room: int, n_uses: Any
+) -> tuple[Any, Any]:
+    """Return a block and the step between its lines, copied if they would evict each other.
+
+    The copy lies in `room` elements of the stack.
+    """
+    builder, (n_lines, length) = emit.builder, shape
+    copy = cgutils.alloca_once(builder, emit.vector.element, room)
+    copy.align = _CACHE_LINE
+    # A step with a large power of two in it reaches few of the cache's sets; an odd one, all.
+    period, line = builder.and_(step, builder.neg(step)), _CACHE_LINE // emit.size
+    new_step = builder.and_(builder.add(length, _INDEX(line - 1)), _INDEX(-line))
+    new_step = builder.or_(new_step, _INDEX(line))
+    pays = builder.and_(
+        builder.icmp_signed(">=", period, _INDEX(1024 // emit.size)),
+        builder.icmp_signed(">=", n_uses, _INDEX(64)),
+    )
+    with builder.if_then(pays), emit.loop(_INDEX(0), n_lines, 1) as index:
+        source, target = emit.element(start, index, step), emit.element(copy, index, new_step)
+        cgutils.raw_memcpy(builder, target, source, length, emit.size)
+    return builder.select(pays, copy, start), builder.select(pays, new_step, step)
+
+
 def _emit_product(tallest: int, emit: _Emitter, *arguments: Any) -> None:
     m, n, depth, a, a_row, a_column, b, b_row, c, c_row, accumulate = arguments
     builder, lanes = emit.builder, emit.lanes
     widest = 4 if _registers()[1] == 32 or tallest == 1 else 2
+    # Narrow tiles use too little of each cache line to hide its eviction.
+    packs = widest == 2 and emit.size == 4
+
+    def emit_block() -> tuple[Any, Any, Any]:
+        """Return the corner of a's block, and its steps down and across."""
+        corner = emit.element(emit.element(a, near, a_column), top, a_row)
+        if not packs:
+            return corner, a_row, a_column
+        by_row = builder.icmp_signed("==", a_column, _INDEX(1))
+
+        def ordered(first: Any, second: Any) -> tuple[Any, Any]:
+            return builder.select(by_row, first, second), builder.select(by_row, second, first)
+
+        step, inner = ordered(a_row, a_column)
+        n_uses = builder.select(builder.icmp_signed("==", inner, _INDEX(1)), n, _INDEX(0))
+        room = _ROW_BLOCK * (_DEPTH_BLOCK + 16)
+        corner, step = _packed(emit, corner, step, ordered(n_rows, steps), room, n_uses)
+        return corner, *ordered(step, inner)
 
     def emit_strip(width: int, mask: Any) -> None:
         """Tiles of `width` vectors, and as many rows as the registers hold."""
         height = min(tallest, _registers()[1] * 3 // 4 // width)
         masks = [None] * (width - 1) + [mask]
+        strip, strip_row = emit.element(emit.element(b, left), near, b_row), b_row
+        if packs and mask is None:
+            shape, room = (steps, _INDEX(width * lanes)), _DEPTH_BLOCK * 16
+            strip, strip_row = _packed(emit, strip, b_row, shape, room, n_rows)
         with emit.loop(top, bottom, height) as first:
             rows = emit.rows(first, height, bottom)
-            sources = [emit.element(a, row, a_row) for row in rows]
+            sources = [emit.element(block, builder.sub(row, top), down) for row in rows]
             targets = [emit.element(emit.element(c, left), row, c_row) for row in rows]
             tile = [(i, j, emit.accumulator()) for i in range(height) for j in range(width)]
             with builder.if_then(resume):
                 for i, j, total in tile:
                     builder.store(emit.load(emit.element(targets[i], j * lanes), masks[j]), total)
-            with emit.loop(near, far, 1) as step:
-                line = emit.element(emit.element(b, left), step, b_row)
+            with emit.loop(_INDEX(0), steps, 1) as step:
+                line = emit.element(strip, step, strip_row)
                 vectors = [emit.load(emit.element(line, j * lanes), masks[j]) for j in range(width)]
                 for i in range(height):
-                    scalar = emit.broadcast(builder.load(emit.element(sources[i], step, a_column)))
+                    scalar = emit.broadcast(builder.load(emit.element(sources[i], step, across)))
                     for _, j, total in tile[i * width : (i + 1) * width]:
                         emit.add_product(total, scalar, vectors[j])
             for i, j, total in tile:
                 emit.store(builder.load(total), emit.element(targets[i], j * lanes), masks[j])
 
     with emit.loop(_INDEX(0), depth, _DEPTH_BLOCK) as near:
-        far = emit.least(builder.add(near, _INDEX(_DEPTH_BLOCK)), depth)
+        steps = emit.least(builder.sub(depth, near), _INDEX(_DEPTH_BLOCK))
         resume = builder.or_(accumulate, builder.icmp_signed(">", near, _INDEX(0)))
         with emit.loop(_INDEX(0), m, _ROW_BLOCK) as top:
             bottom = emit.least(builder.add(top, _INDEX(_ROW_BLOCK)), m)
+            n_rows = builder.sub(bottom, top)
+            block, down, across = emit_block()
             with emit.loop(_INDEX(0), n, widest * lanes) as left:
                 columns = emit.least(builder.sub(n, left), _INDEX(widest * lanes))
                 # Only AVX-512 masks for free, so elsewhere whole strips get code of their own.
@@ -282,9 +331,15 @@ def transpose(typing_context: Any, m: Any, n: Any, a: Any, a_row: Any, b: Any, b
                         for i in range(half)
                         for skip in (0, half)
                     ]
-                # Last to first, so that a real row overwrites the repeats that land on it.
-                for line, row in reversed(list(zip(lines, emit.rows(left, side, n), strict=True))):
-                    emit.store(line, emit.element(emit.element(b, top), row, b_row), row_mask)
+                corner = emit.element(b, top)
+                targets = [emit.element(corner, row, b_row) for row in emit.rows(left, side, n)]
+                is_whole = builder.icmp_signed(">=", builder.sub(m, top), _INDEX(side))
+                with builder.if_else(is_whole) as branches:
+                    for branch, store_mask in zip(branches, (None, row_mask), strict=True):
+                        with branch:
+                            # Last to first, so that a real row overwrites the repeats on it.
+                            for i in reversed(range(side)):
+                                emit.store(lines[i], targets[i], store_mask)
 
     whole = types.int64
     return _outlined("transpose", types.void(whole, whole, b, whole, b, whole), emit_body)
