@@ -78,11 +78,19 @@ def polynomial(coefficients: Sequence[float]) -> Any:
     def evaluate(typing_context: Any, x: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             (point,) = arguments
-            total = point.type(float(coefficients[-1]))
-            for coefficient in reversed(coefficients[:-1]):
-                product = builder.fmul(total, point, flags=["contract"])
-                total = builder.fadd(product, point.type(float(coefficient)), flags=["contract"])
-            return total
+
+            def joined(low: Any, high: Any, power: Any) -> Any:
+                product = builder.fmul(high, power, flags=["contract"])
+                return builder.fadd(product, low, flags=["contract"])
+
+            # Estrin's pairs overlap, where each of Horner's steps waits for the last. The constant
+            # comes last, so that it is rounded once.
+            constant, *terms = (point.type(float(value)) for value in coefficients)
+            power = point
+            while len(terms) > 1:
+                pairs = [joined(*terms[i : i + 2], power) for i in range(0, len(terms) - 1, 2)]
+                terms, power = pairs + terms[2 * len(pairs) :], builder.fmul(power, power)
+            return joined(constant, terms[0], point)
 
         return x(x), generate
 

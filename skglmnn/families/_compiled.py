@@ -112,7 +112,7 @@ def two_class_routine(link: Any, logarithm: bool) -> Routine:
             else:
                 hit, miss = mean[0], complement(eta[i], mean)
             # At new rows the log and identity links can pass 0 or 1.
-            out[2 * i] = never if mean[0] > 1.0 else always if mean[0] < 0.0 else miss
-            out[2 * i + 1] = always if mean[0] > 1.0 else never if mean[0] < 0.0 else hit
+            hit, miss = (always, never) if mean[0] > 1.0 else (hit, miss)
+            out[2 * i + 1], out[2 * i] = (never, always) if mean[0] < 0.0 else (hit, miss)
 
     return routine(both)
