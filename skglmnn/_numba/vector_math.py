@@ -88,7 +88,8 @@ def polynomial(coefficients: Sequence[float]) -> Any:
             constant, *terms = (point.type(float(value)) for value in coefficients)
             power = point
             while len(terms) > 1:
-                pairs = [joined(*terms[i : i + 2], power) for i in range(0, len(terms) - 1, 2)]
+                neighbours = zip(terms[::2], terms[1::2], strict=False)
+                pairs = [joined(low, high, power) for low, high in neighbours]
                 terms, power = pairs + terms[2 * len(pairs) :], builder.fmul(power, power)
             return joined(constant, terms[0], point)
 
