@@ -54,15 +54,15 @@ def peers_for(family, X, y, alpha, solvers=("newton-cholesky", "lbfgs", "newton-
             options.update(power=POWERS[family], link="log", alpha=alpha)
             return lambda tol: fitted(TweedieRegressor(tol=tol, **options), X, y)
         return lambda tol: fitted(
-            LogisticRegression(C=1 / (alpha * len(y)), tol=tol, **options), X, y
+            LogisticRegression(alpha=alpha * len(y), tol=tol, **options), X, y
         )
 
     if family == "probit":
         return {"statsmodels": by_statsmodels}
     if family == "gaussian":
         solvers = ("cholesky", "lsqr")
-    elif family == "negative_binomial" or family in POWERS:
-        solvers = solvers[:2] if family in POWERS else ()
+    elif family == "negative_binomial":
+        solvers = ()
     peers = {f"sklearn {solver}": by_sklearn(solver) for solver in solvers}
     if family != "multinomial" and X.shape[1] < 10_000:
         peers["glum"] = lambda tol: fitted(glum_model(family, tol, alpha=alpha), X, y)

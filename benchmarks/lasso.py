@@ -85,10 +85,11 @@ def lasso_peers(family, X, y, alphas):
 
         return run
 
-    def liblinear(alpha, tol):
-        # A large scaling leaves the intercept all but unpenalised.
-        options = {"solver": "liblinear", "l1_ratio": 1, "intercept_scaling": 1e3}
-        return linear_model.LogisticRegression(C=1 / (alpha * len(y)), tol=tol, **options)
+    def newton_cd(alpha, tol):
+        options = {"l1_ratio": 1, "tol": tol, "warm_start": True}
+        if family == "poisson":
+            return linear_model.PoissonRegressor(alpha=alpha, **options)
+        return linear_model.LogisticRegression(alpha=alpha * len(y), **options)
 
     peers = by_adelie(family, X, y, alphas)
     peers["skglm"] = refit(lambda alpha, tol: skglm_model(family, alpha, tol))
@@ -98,8 +99,8 @@ def lasso_peers(family, X, y, alphas):
         peers["celer"] = by_path(
             lambda *data, **options: celer.celer_path(*data, "lasso", **options)
         )
-    if family == "logit" and len(alphas) == 1:
-        peers["sklearn liblinear"] = refit(liblinear, X)
+    else:
+        peers["sklearn"] = refit(newton_cd)
     if X.shape[0] > X.shape[1]:
         options = {"l1_ratio": 1, "warm_start": True}
         by_glum = refit(lambda alpha, tol: glum_model(family, tol, alpha=alpha, **options), X)
@@ -189,17 +190,17 @@ def cv_race(work, family, X, y, n_alphas):
         options = {"cv": folds, "tol": tol, "n_jobs": 2, "max_iter": 100_000}
         if family == "gaussian":
             return chosen(linear_model.LassoCV(alphas=alphas, **options))
-        options.update(
-            l1_ratios=[1], solver="liblinear", intercept_scaling=1e3, scoring="neg_log_loss"
-        )
-        model = linear_model.LogisticRegressionCV(Cs=1 / (n * alphas), **options)
-        return chosen(model, lambda model: 1 / (n * np.squeeze(model.C_)))
+        options.update(l1_ratios=[1], scoring="neg_log_loss")
+        model = linear_model.LogisticRegressionCV(alphas=n * alphas, **options)
+        return chosen(model, lambda model: model.alpha_ / n)
 
     def by_glum(tol):
         options = {"alphas": alphas, "l1_ratio": 1, "cv": folds, "gradient_tol": tol, "n_jobs": 2}
         return chosen(glum.GeneralizedLinearRegressorCV(family=GLUM_FAMILIES[family], **options))
 
-    peers = {"sklearn": by_sklearn} if family == "gaussian" or n < X.shape[1] else {"glum": by_glum}
+    peers = {"sklearn": by_sklearn}
+    if family != "gaussian" and n > X.shape[1]:
+        peers["glum"] = by_glum
     kind = GLMRegressorCV if family == "gaussian" else GLMClassifierCV
     race(work, lambda: chosen(kind(alphas=alphas, cv=folds, standardize=False)), peers, excess, 4)
 

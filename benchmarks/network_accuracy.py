@@ -24,7 +24,7 @@ def small(_):
         np.logspace(-3, 3, 13),
         datasets.make_regression(3200, 10, noise=50, random_state=0),
     )
-    logistic = LogisticRegressionCV(Cs=grid, scoring="neg_log_loss", max_iter=1000)
+    logistic = LogisticRegressionCV(alphas=grid[::-1], scoring="neg_log_loss", max_iter=1000)
     for name, (data, size, family, ridge) in {
         "diabetes": (datasets.load_diabetes(return_X_y=True), 0.75, "gaussian", RidgeCV(grid)),
         "breast cancer": (datasets.load_breast_cancer(return_X_y=True), 0.75, "auto", logistic),

@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -16,10 +16,10 @@ from ._numba.threads import count_threads
 #: The version of the saved form. Raise it, with a migration, when that form changes.
 FORMAT_VERSION = 1
 
-Method = TypeVar("Method", bound=Callable[..., Any])
 
-
-def lazy_on_dask(form: Callable[[Any], tuple[tuple[int, ...], Any]]) -> Callable[[Method], Method]:
+def lazy_on_dask[Method: Callable[..., Any]](
+    form: Callable[[Any], tuple[tuple[int, ...], Any]],
+) -> Callable[[Method], Method]:
     """Make a method of X alone return a lazy array for a Dask collection.
 
     `form(estimator)` gives the shape and the dtype of one row's result.

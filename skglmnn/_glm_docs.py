@@ -1,9 +1,6 @@
 """The parts that the docstrings of the four GLM estimators share."""
 
 import inspect
-from typing import TypeVar
-
-Estimator = TypeVar("Estimator", bound=type)
 
 _PARTS = {
     "family": """\
@@ -112,7 +109,7 @@ cv_scores_ : ndarray of shape (n_l1_ratios, n_alphas, n_folds)
 }
 
 
-def with_shared_docs(estimator: Estimator) -> Estimator:
+def with_shared_docs[Estimator: type](estimator: Estimator) -> Estimator:
     """Fill in the ``{part}`` lines of a class's docstring."""
     estimator.__doc__ = inspect.cleandoc(estimator.__doc__ or "").format(**_PARTS)
     return estimator

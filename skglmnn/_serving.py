@@ -88,7 +88,7 @@ class FewRows:
                     row[exposure] = math.log(row[exposure])
                 all_places.append(places)
             return np.array(rows, dtype=np.float64), np.array(all_places, dtype=np.int64)
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             return None
 
     def predict(self, source: Source, coef: np.ndarray, intercept: Any, finish: Any) -> Any:

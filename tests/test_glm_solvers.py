@@ -77,7 +77,7 @@ def test_multinomial_and_theta_agree_with_statsmodels():
 
 def test_ridge_agrees_with_scikit_learn():
     X, y, weight = problem("multinomial", 400, 6)
-    expected = LogisticRegression(C=10 / weight.sum(), solver="newton-cg", tol=1e-12)
+    expected = LogisticRegression(alpha=weight.sum() / 10, solver="newton-cg", tol=1e-12)
     expected.fit(X, y, weight)
     model = GLMClassifier(alpha=0.1).fit(X, y, weight)
     assert_allclose(model.coef_, expected.coef_, atol=1e-7)

@@ -35,7 +35,7 @@ def friedman():
 
 def test_without_hidden_layers_it_is_the_glm(moons, friedman):
     X, y = moons
-    expected = LogisticRegression(C=1 / (0.01 * len(y)), tol=1e-10).fit(X, y)
+    expected = LogisticRegression(alpha=0.01 * len(y), tol=1e-10).fit(X, y)
     fitted = network((), numeric_encoding="none", alpha=0.01).fit(X, y)
     assert_allclose(fitted.output_layer_.coef_, expected.coef_, 1e-5)
     assert_allclose(fitted.predict_proba(X), expected.predict_proba(X), 1e-5)
@@ -46,7 +46,7 @@ def test_without_hidden_layers_it_is_the_glm(moons, friedman):
 
 def test_gradient_ascent_reaches_the_glm_and_a_hidden_layer_beats_it(moons):
     X, y = moons
-    optimum = log_loss(y, LogisticRegression(C=1e10, tol=1e-10).fit(X, y).predict_proba(X))
+    optimum = log_loss(y, LogisticRegression(alpha=0, tol=1e-10).fit(X, y).predict_proba(X))
     ascent = {
         "solver": "sgd", "momentum": 0.0, "batch_size": len(y), "learning_rate": "constant",
         "learning_rate_init": 1.0, "alpha": 0.0, "numeric_encoding": "none", "max_iter": 1500,

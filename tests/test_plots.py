@@ -165,7 +165,7 @@ def test_scikit_learns_displays(model):
     assert response[:, -1].mean() > response[:, 0].mean()
     assert permutation_importance(model, X, BINARY, random_state=0).importances_mean.argmax() == 0
     if hasattr(model, "predict_proba"):
-        curve = CalibrationDisplay.from_estimator(model, X, BINARY, n_bins=3)
+        curve = CalibrationDisplay.from_estimator(model, X, BINARY, n_bins=3, strategy="uniform")
         assert_allclose(curve.prob_true, curve.prob_pred, atol=0.15)
     plt.close("all")
 

@@ -91,7 +91,7 @@ def partitions(X: Any, y: Any, sample_weight: Any) -> list[Any]:
         return paired.to_delayed()
     first = _blocks(X)
     others = (_blocks(c) if is_dask(c) else [c] * len(first) for c in columns[1:])
-    return list(map(dask.delayed(_together), first, *others))
+    return list(map(dask.delayed(_together), first, *others, strict=True))
 
 
 def _apply(function: Callable[[Any], Any], block: Any, shape: tuple[int, ...], dtype: Any) -> Any:

@@ -65,7 +65,7 @@ class PartitionedRows:
         self.parts, self.steps, self.design, self.known = parts, steps, design, known
 
     @classmethod
-    def of(cls, partitions: Partitions, slots: np.ndarray | None) -> "PartitionedRows":
+    def of(cls, partitions: Partitions, slots: np.ndarray | None) -> PartitionedRows:
         """Build them, with all that the survey has already added up."""
         surveys, schema, totals = partitions.surveys, partitions.schema, partitions.class_totals
         numbers: Any = None
@@ -101,7 +101,7 @@ class PartitionedRows:
             results = [merge(results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
         return results[0].compute()
 
-    def _then(self, design: Design, forget: str, method: Any, *arguments: Any) -> "PartitionedRows":
+    def _then(self, design: Design, forget: str, method: Any, *arguments: Any) -> PartitionedRows:
         known = {name: value for name, value in self.known.items() if name != forget}
         return PartitionedRows(self.parts, [*self.steps, (method, arguments)], design, known)
 
@@ -112,16 +112,16 @@ class PartitionedRows:
 
     # New rows
 
-    def centred(self, centre: np.ndarray | None) -> "PartitionedRows":
+    def centred(self, centre: np.ndarray | None) -> PartitionedRows:
         return self._then(self.design.centred(centre), "", Rows.centred, centre)
 
-    def select(self, columns: np.ndarray) -> "PartitionedRows":
+    def select(self, columns: np.ndarray) -> PartitionedRows:
         return self._then(self.design.select(columns), "", Rows.select, columns)
 
-    def linearised(self, *arguments: Any) -> "PartitionedRows":
+    def linearised(self, *arguments: Any) -> PartitionedRows:
         return self._then(self.design, "target", Rows.linearised, *arguments)
 
-    def sample(self, one_in: int) -> "PartitionedRows":
+    def sample(self, one_in: int) -> PartitionedRows:
         """Keep a sample in the workers' memory, so that its sweeps read nothing."""
         parts = list(dask.persist(*self._tasks(_compact_sample, one_in)))
         return PartitionedRows(parts, [], self.design, {"has_offset": self.has_offset})

@@ -38,12 +38,12 @@ class DenseColumns:
         # Addresses and strides mean nothing in another process.
         return DenseColumns, (self.source, self.picks, self.rows)
 
-    def take(self, rows: np.ndarray) -> "DenseColumns":
+    def take(self, rows: np.ndarray) -> DenseColumns:
         """View some rows, given by their numbers."""
         rows = np.ascontiguousarray(rows, np.int64) if self.rows is None else self.rows[rows]
         return DenseColumns(self.source, self.picks, rows)
 
-    def select(self, columns: np.ndarray) -> "DenseColumns":
+    def select(self, columns: np.ndarray) -> DenseColumns:
         """View some columns, given by their numbers."""
         picks = columns if self.picks is None else self.picks[columns]
         return DenseColumns(self.source, picks, self.rows)

@@ -142,7 +142,7 @@ class Design:
 
     # Views and copies
 
-    def centred(self, centre: np.ndarray | None) -> "Design":
+    def centred(self, centre: np.ndarray | None) -> Design:
         """View the matrix with `centre` taken from its dense columns."""
         return Design(self.n_rows, self.numbers, self.codes, self.level_counts, self.slots, centre)
 
@@ -191,7 +191,7 @@ class Design:
         """Mark the columns that are levels of factors."""
         return self.from_slots(np.arange(self.n_slots) >= self.n_slots - sum(self.level_counts))
 
-    def take(self, rows: np.ndarray, copy: bool = False) -> "Design":
+    def take(self, rows: np.ndarray, copy: bool = False) -> Design:
         """Keep some rows. Dense columns are copied only on request."""
         numbers = self.numbers
         if self.dense is not None:
@@ -202,7 +202,7 @@ class Design:
         codes = None if self.codes is None else self.codes.take(rows, axis=1)
         return Design(len(rows), numbers, codes, *self._parts()[3:])
 
-    def select(self, columns: np.ndarray) -> "Design":
+    def select(self, columns: np.ndarray) -> Design:
         """Keep some columns, numbered in increasing order and starting with the intercept."""
         picks = (columns if self.slots is None else self.slots[columns])[1:] - 1
         if len(picks) == 0:

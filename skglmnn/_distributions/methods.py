@@ -41,7 +41,7 @@ class Observed(NamedTuple):
     n_rows: int
 
     @classmethod
-    def read(cls, model: Any, X: Any, y: Any, sample_weight: Any) -> "Observed":
+    def read(cls, model: Any, X: Any, y: Any, sample_weight: Any) -> Observed:
         n_rows = model._open(X).n_rows
         training = model._read_labelled(X, y, sample_weight, multi_output=True)
         model._likelihood.check_support(*training.y_range)

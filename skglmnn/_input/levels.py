@@ -75,7 +75,7 @@ class Factor:
     shares: np.ndarray
 
     @classmethod
-    def from_counts(cls, position: int, counts: dict[Any, float], ordered: bool) -> "Factor":
+    def from_counts(cls, position: int, counts: dict[Any, float], ordered: bool) -> Factor:
         """Keep the levels that have weight: in the given order or sorted, the missing one last."""
         levels = [label for label, total in counts.items() if total > 0 and label is not None]
         if not ordered:

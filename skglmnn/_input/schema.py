@@ -25,7 +25,7 @@ class Table(NamedTuple):
     #: The offset plus the log of the exposure, or None.
     offset: np.ndarray | None
 
-    def take(self, rows: np.ndarray) -> "Table":
+    def take(self, rows: np.ndarray) -> Table:
         """Keep some rows, given by their numbers."""
         numbers, codes, offset = self[1:]
         if numbers is not None:
@@ -122,7 +122,7 @@ class Schema:
     @classmethod
     def from_counts(
         cls, source: Source, roles: Roles, counts: dict[int, dict[Any, float]], n_rows: int
-    ) -> "Schema":
+    ) -> Schema:
         """Build it from the weight of each factor's labels in the `n_rows` training rows."""
         labels = source.labels
         is_text = {isinstance(label, str) for label in labels or ()}
@@ -152,7 +152,7 @@ class Schema:
     @classmethod
     def learn(
         cls, source: Source, estimator: Any, weight: np.ndarray | None, rows: np.ndarray | None
-    ) -> tuple["Schema", Table]:
+    ) -> tuple[Schema, Table]:
         """Learn the columns from the `rows` that have weight (None for all), and read those."""
         roles = cls.roles(source, estimator)
         coded = {position: source.coded(position) for position in roles.factors}
@@ -169,7 +169,7 @@ class Schema:
         return {**state, "offset": self.offset, "exposure": self.exposure}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Schema":
+    def from_state(cls, state: dict[str, Any]) -> Schema:
         """Undo `to_state`."""
         return cls(**{**state, "factors": [Factor(*factor) for factor in state["factors"]]})
 
@@ -226,7 +226,7 @@ class Schema:
         if len(positions):
             try:
                 numbers = source.numbers(None if len(positions) == self.n_features else positions)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 for position in positions:
                     self._read_column(source, position)
                 raise

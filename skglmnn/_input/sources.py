@@ -106,7 +106,7 @@ class Source:
         """Return one column as codes. Only a category's labels come in a meaningful order."""
         return _code_array(self.X[:, position])
 
-    def for_prediction(self) -> "Source":
+    def for_prediction(self) -> Source:
         """Return the fastest reader, given that the columns' kinds are known."""
         return self
 

@@ -165,7 +165,7 @@ class Encoder:
     profiles: np.ndarray
 
     @classmethod
-    def identity(cls, n_columns: int) -> "Encoder":
+    def identity(cls, n_columns: int) -> Encoder:
         """Pass numbers through unchanged."""
         rules = np.repeat([[0.0], [1.0], [-np.inf], [np.inf], [0.0]], n_columns, axis=1)
         return cls(
@@ -183,7 +183,7 @@ class Encoder:
     def learn(
         cls, schema: Schema, table: Table, weight: Any, kind: str, n_threads: int,
         is_start: bool = False,
-    ) -> "Encoder":  # fmt: skip
+    ) -> Encoder:  # fmt: skip
         """Learn it from the training rows, or from just their start. `kind` may be "auto"."""
         p = len(schema.numeric)
         self = cls.identity(p)

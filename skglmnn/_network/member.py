@@ -32,12 +32,12 @@ class Lesson(NamedTuple):
     total_weight: float
 
     @classmethod
-    def of(cls, examples: Examples, base: np.ndarray, rows: np.ndarray | None = None) -> "Lesson":
+    def of(cls, examples: Examples, base: np.ndarray, rows: np.ndarray | None = None) -> Lesson:
         """Take some rows, or all."""
         rows, weight = np.arange(len(base)) if rows is None else rows, examples.weight
         return cls(examples, base, rows, len(rows) if weight is None else float(weight[rows].sum()))
 
-    def with_heavy_rows_split(self, information: np.ndarray | None) -> "Lesson":
+    def with_heavy_rows_split(self, information: np.ndarray | None) -> Lesson:
         """Repeat each row that tells several times the average, at a share of its weight.
 
         The mean loss stays the same, but a batch no longer hinges on whether such a row is in it.

@@ -26,7 +26,7 @@ class Examples(NamedTuple):
     offset: np.ndarray | None
 
     @classmethod
-    def of(cls, encoder: Encoder, rows: Training, weight_unit: float, n_threads: int) -> "Examples":
+    def of(cls, encoder: Encoder, rows: Training, weight_unit: float, n_threads: int) -> Examples:
         """Encode training rows."""
         inputs = encoder.encode(rows.schema, rows.table, np.float32, threads=n_threads)
         weight = None if rows.weight is None else rows.weight / weight_unit
@@ -59,7 +59,7 @@ class Objective(NamedTuple):
     extra_ceiling: float = np.inf
 
     @classmethod
-    def learn(cls, likelihood: Likelihood, examples: Examples, k: int) -> "Objective":
+    def learn(cls, likelihood: Likelihood, examples: Examples, k: int) -> Objective:
         """Find the null model, and the units in which it has a curvature of one."""
         y, weight, n_targets = examples.y, examples.weight, examples.y.shape[1]
         if likelihood.is_multinomial:

@@ -165,7 +165,7 @@ class Recipe:
     def choose(
         cls, network: Any, shape: Architecture, n_members: int, n_rows: int, validates: bool,
         entries_per_row: float,
-    ) -> "Recipe":  # fmt: skip
+    ) -> Recipe:  # fmt: skip
         """Settle it for members that each train on about `n_rows` rows."""
         solver, encoder = network.solver, shape.encoder
         n_steps = math.ceil(n_rows / np.clip(1.2 * n_rows**0.5, 32, 1024))

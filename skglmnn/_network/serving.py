@@ -193,7 +193,7 @@ class Network:
         }  # fmt: skip
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Network":
+    def from_state(cls, state: dict[str, Any]) -> Network:
         layers = (state[name] for name in ("hidden", "activations", "k", "embedding"))
         shape = Architecture(Encoder(**state["encoder"]), *layers)
         return cls(shape, state["members"], state["skip"], state["feature_scales"])

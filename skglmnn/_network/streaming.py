@@ -127,7 +127,7 @@ def _differ(sample: Examples, counts: list[int]) -> bool:
 def _client() -> Any:
     try:
         return sys.modules["distributed"].get_client()
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return None
 
 
@@ -246,7 +246,8 @@ def fit_streamed(
         rare = np.flatnonzero(totals / totals.sum() * n_rows * share < 10)
     seed = check_random_state(estimator.random_state).randint(2**31 - 1)
     choices = [((seed, number), share, rare) for number in range(len(data.parts))]
-    samples = dask.compute(*map(dask.delayed(_sample), data.parts, map(shared, choices)))
+    tasks = map(dask.delayed(_sample), data.parts, map(shared, choices), strict=True)
+    samples = dask.compute(*tasks)
     sample = _join(list(samples))._replace(y_range=data.y_range)
     likelihood, classes = targets.settle(estimator, sample, earlier is not None, is_whole=False)
     if classes is None:

@@ -9,13 +9,10 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from typing import Any
 
 import joblib
 import numba
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class _Task(threading.local):
@@ -51,7 +48,7 @@ def checkpoint() -> None:
         raise CancelledError
 
 
-def parallel_map(
+def parallel_map[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], n_threads: int
 ) -> list[Result]:
     """Apply `function` to each item, and return the results in order.

@@ -35,7 +35,7 @@ class ActiveSet:
             self.secants.pairs.clear()
             self.factor.clear()
 
-    def adopt(self, other: "ActiveSet") -> bool:
+    def adopt(self, other: ActiveSet) -> bool:
         if self.problem.rows.design.n_indexed or other.factor.least_pivot <= SINGLE_PIVOT:
             return False
         if not other.hessian.diagonal().all():

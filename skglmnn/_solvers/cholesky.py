@@ -135,7 +135,7 @@ class Factor:
     @classmethod
     def of_hessian(
         cls, hessian: np.ndarray, ridge: np.ndarray, pinned: np.ndarray, floor: float, drop: bool
-    ) -> "Factor":
+    ) -> Factor:
         """Factor by Cholesky. Pinned columns, and those without curvature, take no part."""
         size = len(hessian)
         result = cls(np.empty((size, size)), np.empty(size), np.empty(size))

@@ -92,7 +92,7 @@ def _visit(
 class _QuadraticModel:
     """The model of one step, over the coordinates that may move."""
 
-    def __init__(self, owner: "CoordinateDescent", point: Point, moving: np.ndarray) -> None:
+    def __init__(self, owner: CoordinateDescent, point: Point, moving: np.ndarray) -> None:
         problem = owner.problem
         weights = problem.rows.weights(problem.weight_scale).T
         gradient, curvature = problem.rows.derivatives(

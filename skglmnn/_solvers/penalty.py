@@ -23,7 +23,7 @@ class Penalty(NamedTuple):
     centre: np.ndarray | None = None
 
     @classmethod
-    def of_ridge(cls, alpha: float, n_columns: int, centre: np.ndarray | None = None) -> "Penalty":
+    def of_ridge(cls, alpha: float, n_columns: int, centre: np.ndarray | None = None) -> Penalty:
         """Put the same ridge on every column but the intercept."""
         ridge = np.full(n_columns, float(alpha))
         ridge[0] = 0.0
@@ -42,11 +42,11 @@ class Penalty(NamedTuple):
             free &= (self.lower == -np.inf) & (self.upper == np.inf)
         return free
 
-    def select(self, columns: np.ndarray) -> "Penalty":
+    def select(self, columns: np.ndarray) -> Penalty:
         fields: list[Any] = [None if field is None else field[columns] for field in self]
         return Penalty(*fields)
 
-    def flatten(self, k: int, has_extra: bool) -> "FlatPenalty":
+    def flatten(self, k: int, has_extra: bool) -> FlatPenalty:
         """Spread it over theta."""
 
         def spread(field: np.ndarray | None, extra: float = 0.0) -> np.ndarray:

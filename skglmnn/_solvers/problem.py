@@ -70,7 +70,7 @@ class Problem:
         self.size = self.n_coef + self.has_extra
         self.weight_scale = 1.0 / rows.total_weight
 
-    def on(self, rows: Any) -> "Problem":
+    def on(self, rows: Any) -> Problem:
         """Pose the same problem on other rows or columns."""
         limits = self.extra_floor, self.extra_ceiling
         return Problem(rows, self.likelihood, self.k, self.fit_intercept, self.n_threads, limits)

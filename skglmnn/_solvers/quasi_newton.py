@@ -125,7 +125,7 @@ class Newton:
     def aliased(self) -> np.ndarray | None:
         return self.curvature.aliased
 
-    def adopt(self, other: "Newton") -> bool:
+    def adopt(self, other: Newton) -> bool:
         """Start from the curvature of a sample, if that speaks for all rows."""
         return self.curvature.adopt(other.curvature)
 

@@ -56,23 +56,23 @@ class Rows:
         self.n_rows, self.has_offset = design.n_rows, offset is not None
         self.total_weight = float(design.n_rows if weight is None else weight.sum())
 
-    def on(self, design: Design) -> "Rows":
+    def on(self, design: Design) -> Rows:
         """Put other columns beside the same y."""
         return Rows(design, self.y, self.weight, self.offset)
 
     # New rows
 
-    def centred(self, centre: np.ndarray | None) -> "Rows":
+    def centred(self, centre: np.ndarray | None) -> Rows:
         return self if centre is self.design.centre else self.on(self.design.centred(centre))
 
-    def select(self, columns: np.ndarray) -> "Rows":
+    def select(self, columns: np.ndarray) -> Rows:
         return self.on(self.design.select(columns))
 
-    def take(self, rows: np.ndarray) -> "Rows":
+    def take(self, rows: np.ndarray) -> Rows:
         vectors = (None if v is None else v[rows] for v in (self.weight, self.offset))
         return Rows(self.design.take(rows), self.y[rows], *vectors)
 
-    def sample(self, one_in: int) -> "Rows":
+    def sample(self, one_in: int) -> Rows:
         """Take a run of rows from each stretch, so that the sample spans sorted data."""
         stretch = one_in * _SAMPLE_RUN
         starts = np.arange(0, max(1, self.n_rows - stretch + 1), stretch)
@@ -81,7 +81,7 @@ class Rows:
         rows = (starts[:, None] + np.arange(_SAMPLE_RUN)).ravel()
         return self.take(rows[rows < self.n_rows])
 
-    def linearised(self, likelihood: Likelihood, share: float, mean: float) -> "Rows":
+    def linearised(self, likelihood: Likelihood, share: float, mean: float) -> Rows:
         """Move y some way to its mean, and put it on the scale of the link for least squares."""
         y = likelihood.link.link(self.y + share * (mean - self.y))
         return Rows(self.design, y, self.weight, self.offset)

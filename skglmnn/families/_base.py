@@ -101,7 +101,7 @@ class Family:
         """Return the mean of y, given the inverse link of eta."""
         return mu
 
-    def _equivalent(self) -> "Family":
+    def _equivalent(self) -> Family:
         """Return the family whose formulas serve this one."""
         return self
 

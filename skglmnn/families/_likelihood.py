@@ -79,7 +79,7 @@ class Likelihood:
     estimates_extra: bool = False
 
     @classmethod
-    def resolve(cls, family: Any, link: Any) -> "Likelihood":
+    def resolve(cls, family: Any, link: Any) -> Likelihood:
         """Build it from an estimator's parameters."""
         family = resolve_family(family)
         unknown = family._extra is not None and getattr(family, family._extra) is None
@@ -140,7 +140,7 @@ class Likelihood:
             return (log_softmax if logarithm else softmax_mean).address
         return _compiled.two_class_routine(self._kinds(self.family)[1], logarithm).address
 
-    def with_extra(self, extra: float) -> "Likelihood":
+    def with_extra(self, extra: float) -> Likelihood:
         """Return a copy whose theta or sigma is exp(extra)."""
         changes: dict[str, Any] = {str(self.family._extra): math.exp(extra)}
         return dataclasses.replace(self, family=dataclasses.replace(self.family, **changes))

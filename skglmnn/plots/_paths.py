@@ -106,11 +106,9 @@ class PathDisplay(Display):
             ax.plot(alphas, values[:, self.n_labels :], color="0.75", linewidth=0.7)
         _alpha_axis(ax, alphas, self.chosen)
         handles, labels = ax.get_legend_handles_labels()
-        labels = [" " + label for label in labels]
         for line, own in zip(shown[: self.n_labels], values.T, strict=False):
             handles += ax.plot(alphas, own)
-            # matplotlib before 3.10 drops a label that starts with an underscore.
-            labels.append(" " + literal(self._name(line)))
+            labels.append(literal(self._name(line)))
         ax.set_ylabel("coefficient")
         if handles:
             ax.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
