@@ -154,17 +154,37 @@ def small(folder):
         ridge_race(f"500 x 20 {family}", family, X, target(X, family), 3, alpha=1e-2)
 
 
+def fit_cost(X, y, **options):
+    """Return a classifier's seconds to fit, and the bytes that the fit adds."""
+    model = GLMClassifier(**options).fit(X, y)
+    seconds = best_time(lambda: model.fit(X, y))[0]
+    tracemalloc.start()
+    model.fit(X, y)
+    added = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return seconds, added
+
+
 def growth(folder):
-    seconds = []
-    for n_rows in 500_000, 5_000_000:
-        X = correlated(n_rows, 50)
+    def cost(rows=100_000, columns=50, levels=0, classes=2):
+        X, rng = correlated(rows, columns), np.random.default_rng(0)
         y = target(X, "logit")
-        seconds.append(best_time(lambda: GLMClassifier().fit(X, y))[0])  # noqa: B023
-        tracemalloc.start()
-        GLMClassifier().fit(X, y)
-        print(f"{n_rows:,} rows: fit adds {tracemalloc.get_traced_memory()[1] / X.nbytes:.1%} of X")
-        tracemalloc.stop()
-    print(f"ten times the rows takes {seconds[1] / seconds[0]:.1f} times as long")
+        if classes > 2:
+            eta = X @ rng.normal(0, columns**-0.5, (columns, classes))
+            y = (eta + rng.gumbel(size=eta.shape)).argmax(axis=1)
+        if levels:
+            X[:, 0] = rng.integers(levels, size=rows)
+        ridge = 1e-4 if levels else 0.0  # rare levels would separate the classes
+        seconds, added = fit_cost(X, y, alpha=ridge, categorical_features=[0] if levels else None)
+        return seconds, added, X.nbytes
+
+    for name, size in {"rows": 500_000, "columns": 50, "levels": 1000, "classes": 5}.items():
+        usual, large = cost(**{name: size}), cost(**{name: 10 * size})
+        time, memory, _ = np.divide(large, usual)
+        print(
+            f"ten times {size:,} {name}: {time:.1f} times as long, {memory:.1f} times the memory; "
+            f"the fit adds {usual[1] / usual[2]:.1%} of X, then {large[1] / large[2]:.1%}"
+        )
 
 
 CASES = {
