@@ -5,14 +5,16 @@ import warnings
 
 import numpy as np
 from common import arguments
+from scipy.stats import gmean
 from sklearn import datasets
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, RidgeCV
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from tables_data import TABLES, is_available, load, loss, split
+from tables_data import MANY_CLASSES, TABLES, is_available, load, loss, split
 
 from skglmnn import DeepGLMNetwork
+from skglmnn.exceptions import UnseenLevelWarning
 
 
 def predict(model, X):
@@ -46,13 +48,19 @@ def small(_):
 
 
 def features(folder):
-    for name, spec in TABLES.items():
+    for name, spec in {**TABLES, **MANY_CLASSES}.items():
         if spec.family == "auto" and is_available(name, folder):
-            X, y, X_new, y_new = split(*load(name, folder), 0)
-            piped = make_pipeline(DeepGLMNetwork(random_state=0), LogisticRegression()).fit(X, y)
-            own, linear = (loss("auto", y_new, predict(m, X_new)) for m in (piped[0], piped))
+            ratios, n_iter = [], 0
+            for fold in range(3):
+                X, y, X_new, y_new = split(*load(name, folder), fold)
+                piped = make_pipeline(DeepGLMNetwork(random_state=fold), LogisticRegression())
+                piped.fit(X, y)
+                own, linear = (loss("auto", y_new, predict(m, X_new)) for m in (piped[0], piped))
+                ratios.append(linear / own)
+                n_iter = max(n_iter, piped[1].n_iter_[0])
             print(
-                f"{name}: {linear / own:.3f} of the log loss, in {piped[1].n_iter_[0]} iterations"
+                f"{name}: {gmean(ratios):.3f} of the log loss ({min(ratios):.3f} to "
+                f"{max(ratios):.3f}), in at most {n_iter} iterations"
             )
 
 
@@ -93,7 +101,7 @@ def intervals(_):
 CASES = {"small": small, "features": features, "totals": totals, "intervals": intervals}
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", FutureWarning)
+    warnings.simplefilter("ignore", UnseenLevelWarning)
     options = arguments(__doc__, CASES)
     for case in options.cases:
         CASES[case](options.data)

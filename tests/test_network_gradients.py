@@ -12,6 +12,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from skglmnn import DeepGLMNetwork
 from skglmnn._network import targets
+from skglmnn._network.feature_scales import disagreement
 from skglmnn._network.fitting import Fit
 from skglmnn.families import NegativeBinomial, Tobit
 
@@ -228,3 +229,14 @@ def test_from_weights_reproduces_scikit_learn(X):
     assert_allclose(network.predict(sp.csr_array(X)), mlp.predict(X), 1e-10)
     with pytest.raises(ValueError, match=r"coefs\[1\] has shape"):
         DeepGLMNetwork.from_weights([np.ones((3, 4)), np.ones((5, 1))], [np.ones(4), 0.0])
+
+
+def test_the_slopes_that_tune_the_feature_scales():
+    rng = np.random.default_rng(0)
+    roots, ridge = rng.normal(size=(3, 20, 5)), rng.uniform(1, 9, 5)
+    given = roots.mT @ roots, *rng.normal(size=(2, 3, 5))
+    changes = [
+        disagreement(*given, ridge + step)[0] - disagreement(*given, ridge - step)[0]
+        for step in 1e-5 * np.eye(5)
+    ]
+    assert_allclose(disagreement(*given, ridge)[1], np.divide(changes, 2e-5), rtol=1e-6)

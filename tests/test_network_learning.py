@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import entropy
 from sklearn import datasets
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
@@ -252,3 +253,14 @@ def test_logistic_regression_on_the_features_matches_the_network():
     pipeline = make_pipeline(network(), LogisticRegression()).fit(X[:3000], y[:3000])
     own, piped = (log_loss(y[3000:], m.predict_proba(X[3000:])) for m in (pipeline[0], pipeline))
     assert piped < 1.03 * own
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("cuts, bound", [([0], 0.002), ([-2, -1.5, 0, 0.3, 1.8, 2.3], 0.03)])
+def test_logistic_regression_follows_a_network_that_nearly_separates_the_classes(cuts, bound):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 6))
+    y = np.digitize(X[:, 0] + X[:, 1] * X[:, 2] / 2 + rng.normal(0, 0.03, 4000), cuts)
+    pipeline = make_pipeline(network(), LogisticRegression()).fit(X[:2000], y[:2000])
+    own, piped = (model.predict_proba(X[2000:]) for model in (pipeline[0], pipeline))
+    assert entropy(own, piped, axis=1).mean() < bound * log_loss(y[2000:], own)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..families._likelihood import Likelihood
 from . import output
+from .feature_scales import balanced_scales, tuned_scales
 from .fitting import Fit
 from .member import Member
 from .objective import Examples
@@ -17,8 +18,8 @@ from .serving import Network, choose_layers
 from .skip import choose_share
 from .training import History, Trainee, on_threads
 
-# The output layer is refitted on at most this many rows and numbers; its intercept on all.
-_REFIT_ROWS, _REFIT_CELLS = 10_000, 2**26
+# The output layer is refitted on at most this many rows; its intercept on all.
+_REFIT_ROWS = 10_000
 # In `partial_fit`, the dispersion so far counts as this many rows at most.
 _REMEMBERED_ROWS = 500
 _OVERFLOW = "Training diverged: the hidden units overflow. Lower learning_rate_init."
@@ -101,7 +102,7 @@ def _refit(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Refit the output layer; return it, and the features that it saw."""
     n, (inputs, *vectors), rows = fit.table.n_rows, fit.examples, np.arange(fit.table.n_rows)
-    most = max(1, min(_REFIT_ROWS, _REFIT_CELLS // len(blended)))
+    most = max(1, min(_REFIT_ROWS, output.MOST_CELLS // len(blended)))
     if n > most:
         # Every class stays in the sample, and so does a rare event.
         y = fit.examples.y
@@ -123,6 +124,24 @@ def _refit(
     coef = output.refit(fit.objective, likelihood, sample, features, blended, fit.n_threads)
     coef[0] -= np.einsum("i,ij", shift, coef)
     return coef, features
+
+
+def _scale_features(
+    fit: Fit, network: Network, likelihood: Likelihood, coef: np.ndarray, fitted: output.Predicted
+) -> np.ndarray:
+    scales = balanced_scales(network, likelihood, fitted, fit.n_distinct)
+    is_logistic = likelihood.link.name == "logit" and fit.examples.offset is None
+    # Tuning answers the noise in the very rows that the next classifier will see, so it needs all.
+    if not is_logistic or fitted[0].shape[1] > 1 or fit.n_rows > fit.n_given:
+        return scales
+
+    def features_of(rows: np.ndarray) -> np.ndarray:
+        server = network.feature_server(choose_layers(fit.shape, -1), np.float32)
+        return server.serve(fit.schema, fit.table.take(rows), None, fit.n_threads)
+
+    return tuned_scales(
+        scales, likelihood, coef, fitted, fit.n_distinct, features_of, fit.n_threads
+    )
 
 
 def _estimate_spread(
@@ -174,9 +193,7 @@ def finish(
         change = output.match_totals(fixed, sums_after)
         coef[0], eta = coef[0] + change, eta + change
     if features is not None and fit.is_classes and fit.shape.has_free_scale:
-        rows = slice(None, None, 1 + len(y) // 100_000)
-        sample = y[rows], eta[rows], None if weight is None else weight[rows]
-        network.feature_scales = output.feature_scales(network, fixed, sample, fit.n_distinct)
+        network.feature_scales = _scale_features(fit, network, fixed, coef, (y, eta, weight))
         coef[1 : 1 + len(network.feature_scales)] /= network.feature_scales[:, None]
 
     def n_used() -> float:

@@ -11,7 +11,6 @@ from .._glm import GLMClassifier, GLMRegressor
 from .._input import Schema
 from .._solvers import Penalty, Rows, solve
 from .._solvers.cholesky import Factor
-from ..families._compiled import GRADIENT
 from ..families._likelihood import Likelihood
 from .objective import Examples, Objective, solvable
 from .serving import Network
@@ -23,6 +22,8 @@ _CANONICAL = {
     ("gaussian", "identity"), ("binomial", "logit"), ("multinomial", "logit"), ("gamma", "inverse"),
     ("inverse_gaussian", "inverse_squared"),
 }  # fmt: skip
+#: The most features, over all rows, that are held at once.
+MOST_CELLS = 2**26
 #: y (rows x targets), eta (rows x k), and the weights or None.
 Predicted = tuple[np.ndarray, np.ndarray, Any]
 
@@ -44,28 +45,6 @@ def blend(network: Network, objective: Objective, skip_share: float | None = Non
     if network.skip is not None:
         rows.append(np.eye(network.shape.k) * (1 if skip_share is None else skip_share))
     return np.vstack(rows)
-
-
-def feature_scales(
-    network: Network, likelihood: Likelihood, predicted: Predicted, n_rows: int
-) -> Any:
-    """Return factors on the units, under which a unit normal prior agrees with the network.
-
-    The units were learned on the training rows, so a classifier on them would be overconfident.
-    Each is scaled by its outgoing weights, and all together so that the pull of the rows towards
-    a larger eta is balanced by the default penalty of `LogisticRegression`.
-    """
-    y, eta, weight = predicted
-    outgoing = np.vstack([member["coefs"][-1] for member in network.members]).astype(np.float64)
-    outgoing -= outgoing.mean(axis=1, keepdims=True) * likelihood.is_multinomial
-    sizes = np.linalg.norm(outgoing, axis=1) / len(network.members)
-    gradient = likelihood.terms(y, eta)[GRADIENT].reshape(eta.shape)
-    pull = -n_rows * np.average((gradient * (eta - eta.mean(axis=0))).sum(axis=1), weights=weight)
-    if not (sizes.any() and np.isfinite(pull)):
-        return np.ones(len(sizes))
-    # Many classes give a classifier more ways to overfit than to grow, so it is held back more.
-    pull = max(pull, 0.1) * (2 if likelihood.is_multinomial else 1)
-    return np.maximum(sizes, sizes.mean() / 10) * np.sqrt(len(sizes) / pull)
 
 
 def _solve_targets(
