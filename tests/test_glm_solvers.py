@@ -14,6 +14,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from skglmnn import GLMClassifier, GLMRegressor
+from skglmnn._solvers import sweep
+from skglmnn.exceptions import SeparationWarning
 from skglmnn.families import NegativeBinomial, Tobit
 from skglmnn.families._likelihood import Likelihood
 
@@ -235,3 +237,42 @@ def test_warm_start_and_progress(capsys):
     assert "loss=" in capsys.readouterr().err
     X[:, 4] = X[:, 0]
     assert model.fit(X, y).coef_[4] == 0
+
+
+def many_classes(change, seed=0, n=3000, p=20, k=20):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(n, p))).add_prefix("x")
+    eta = X.to_numpy() @ rng.normal(0, p**-0.5, (p, k)) + rng.gumbel(size=(n, k))
+    X["area"] = rng.choice(list("abc"), n)
+    if change == "aliases":
+        X["x3"], X["x7"], X["x19"] = X.x1 - 2 * X.x2, 5.0, X.area == "b"
+    elif change == "powers":
+        X.iloc[:, :4] = rng.uniform(20, 80, (n, 1)) ** np.arange(1, 5)
+    elif change in ("a", "c"):
+        eta[X.area == change, 3] = -99
+    elif change == "groups":
+        eta[np.not_equal.outer(X.x0.to_numpy() > 0, np.arange(k) < k // 2)] = -99
+    return X, eta.argmax(axis=1)
+
+
+@pytest.mark.parametrize("change", [None, "aliases", "powers"])
+def test_many_classes_get_the_newton_fit_without_the_hessian(change, monkeypatch):
+    X, y = many_classes(change)
+    expected = GLMClassifier(solver="newton").fit(X, y)
+    monkeypatch.setattr(sweep, "add_pair_grams", None)
+    model = GLMClassifier().fit(X, y)
+    assert_allclose(model.coef_, expected.coef_, rtol=1e-5, atol=1e-6)
+    aliased = model.coef_names_[~model.coef_.any(axis=0)].tolist()
+    assert aliased == (["x3", "x7", "area[b]"] if change == "aliases" else [])
+
+
+@pytest.mark.parametrize("solver", ["auto", "newton"])
+@pytest.mark.parametrize("change, name", [("a", "area"), ("c", r"area\[c\], so"), ("groups", "x0")])
+def test_separation_among_many_classes(change, name, solver):
+    for seed in range(3):
+        X, y = many_classes(change, seed, n=1500)
+        with pytest.warns(SeparationWarning, match=f"perfectly by {name}"):
+            probabilities = GLMClassifier(solver=solver).fit(X, y).predict_proba(X)
+        # At the optimum, each class's residuals are orthogonal to the columns.
+        residuals = np.eye(20)[y] - probabilities
+        assert np.abs(pd.get_dummies(X).to_numpy(float).T @ residuals).max() < 0.02

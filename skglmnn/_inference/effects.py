@@ -9,7 +9,7 @@ from .._coefficients import CoefficientMap
 from .._design import DenseColumns
 from .._input import Table
 from .._input.targets import read_weights
-from .._solvers.solve import MAX_HESSIAN
+from .._solvers.choice import MAX_HESSIAN
 from .slopes import mean_slopes, softmax_bends, softmax_slopes
 from .sums import blocks
 from .uncertainty import Uncertainty, lengths

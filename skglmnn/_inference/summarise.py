@@ -13,7 +13,7 @@ from .._input.sources import Source
 from .._input.targets import read_weights
 from .._parameters import check_number, check_option
 from .._solvers import Penalty, solve
-from .._solvers.solve import MAX_HESSIAN
+from .._solvers.choice import MAX_HESSIAN
 from .._task import Task
 from ..families import Gaussian, Tobit, Tweedie
 from ..families._likelihood import Likelihood

@@ -15,6 +15,7 @@ Status = Literal["converged", "separated", "max_iter", "stalled"]
 _EPSILON = float(np.finfo(np.float64).eps)
 # A gain below this share of the null loss that still shrinks slowly is tested for separation.
 _SUSPECT_GAIN = 1e-9
+_LONG_DESCENT = 20
 
 
 class Model(Protocol):
@@ -45,6 +46,8 @@ class Outcome(NamedTuple):
     escape: np.ndarray | None = None
     #: What the last step did to the loss, where that step was not negligible.
     loss_change: float = 0.0
+    #: The step before the last, if the descent was long or its end slow.
+    drift: np.ndarray | None = None
 
 
 class Stopping(NamedTuple):
@@ -130,6 +133,7 @@ def descend(problem: Problem, model: Model, point: Point, stopping: Stopping) ->
             return Outcome(point.theta, point, "stalled", iteration)
         if gain < 0 and math.sqrt(-gain) / scale > max(1e-6, _rounding(model, point.theta, scale)):
             return Outcome(point.theta, point, "stalled", iteration)
+        drift = last_step if rate > 0.3 or iteration > _LONG_DESCENT else None
         size = math.sqrt(max(gain, 0.0)) / scale
         rate = size / last_size if last_size else rate
         if stopping.report:
@@ -138,13 +142,15 @@ def descend(problem: Problem, model: Model, point: Point, stopping: Stopping) ->
         if slow and stopping.find_escape and gain < _SUSPECT_GAIN * (1 if has_units else null_loss):
             escape = stopping.find_escape(model, point, step)
             if escape is not None:
-                return Outcome(
-                    point.theta + step + 10 * escape, point, "separated", iteration, escape
-                )
+                # Only the escape has been tested: so little curvature can make the step wild.
+                theta = point.theta + 11 * escape
+                theta[problem.n_coef :] += step[problem.n_coef :]
+                return Outcome(theta, point, "separated", iteration, escape)
         if _has_arrived(model, point.theta, (step, last_step), size, last_size and rate, tol) or (
             slow and size < 1e-2 and size <= _rounding(model, point.theta, scale)
         ):
-            return Outcome(model.penalty.clip(point.theta + step), point, "converged", iteration)
+            theta = model.penalty.clip(point.theta + step)
+            return Outcome(theta, point, "converged", iteration, drift=drift)
         if size * model.known_rate() <= tol and gain < 1.999 * point.loss:
             # Least squares is its own model, so where the step leads is known without a sweep.
             fall = slopes[0] + 0.5 * (gain - slopes[2])
@@ -158,7 +164,7 @@ def descend(problem: Problem, model: Model, point: Point, stopping: Stopping) ->
         if new is None or (n_short >= (100 if stopping.has_barrier else 8) and share < 1e-2):
             at_rounding = size <= max(1e-7, _rounding(model, point.theta, scale))
             status: Status = "converged" if at_rounding and not blocked else "stalled"
-            return Outcome(point.theta, point, status, iteration)
+            return Outcome(point.theta, point, status, iteration, drift=drift)
         model.advance(point, new, refresh)
         point, last_step = new, step
         last_size, rate = (size, rate) if share == 1 else (0.0, 1.0)

@@ -7,6 +7,7 @@ from .._numba.pointers import pointer, shift
 from .._numba.threads import parallel_map
 from .cholesky import Factor
 from .problem import Point, Problem
+from .rank import FullFactor
 from .rows import DIAGONAL, Request
 
 
@@ -49,7 +50,8 @@ class Preconditioner:
 
     request: Request
     cost: float
-    aliased = None
+    aliased: np.ndarray | None = None
+    _condition = 1.0
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -80,7 +82,7 @@ class Preconditioner:
         return self._diagonal
 
     def condition(self) -> float:
-        return 1.0
+        return self._condition
 
 
 class Diagonal(Preconditioner):
@@ -118,23 +120,30 @@ class Diagonal(Preconditioner):
 
 
 class ClassBlocks(Preconditioner):
-    """Each class's own block of the multinomial Hessian."""
+    """Each class's own block of the multinomial Hessian.
 
-    request = Request("blocks", "single")
+    Without a penalty, `columns` tells which are aliased, and how close the others are.
+    """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, columns: FullFactor | None = None) -> None:
         super().__init__(problem)
+        self.request, self._condition = Request("blocks", "single"), 1.0
+        self.pinned = np.zeros(problem.n_columns, dtype=bool)
+        self.pinned[0] = not problem.fit_intercept
+        if columns is not None and columns.aliased is not None:
+            self.pinned, self.aliased = columns.pinned, np.repeat(columns.aliased, problem.k)
+            if not columns.single_suffices(columns.factor):
+                self.request, self._condition = Request("blocks", "double"), columns.condition()
         self.cost = problem.cost(self.request, problem.k, problem.n_columns)
 
     def _refresh(self, point: Point, ridge: np.ndarray) -> np.ndarray:
         grams, problem = point.sums.second, self.problem
         own = np.diagonal(grams, axis1=1, axis2=2)
         # A block can be singular where the whole Hessian is not, so each leans on the average.
-        ridges = ridge.T + 1e-5 * own.mean(axis=0)
-        pinned = np.zeros(problem.n_columns, dtype=bool)
-        pinned[0] = not problem.fit_intercept
+        floor = max(1e-6 / self._condition**2, 1e-15)
+        ridges = ridge.T + 10 * floor * own.mean(axis=0)
         self.factors = parallel_map(
-            lambda c: Factor.of_hessian(grams[c], ridges[c].copy(), pinned, 1e-6, False),
+            lambda c: Factor.of_hessian(grams[c], ridges[c].copy(), self.pinned, floor, False),
             range(problem.k),
             problem.n_threads,
         )

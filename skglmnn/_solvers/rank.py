@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from ..families import Gaussian
+from ..families._likelihood import Likelihood
+from ..links import Identity
 from .cholesky import Factor
 from .problem import Point, Problem
 from .rows import EXACT, Request, stack_factors
@@ -53,11 +56,15 @@ def solve_with_extra(solve: Solve, border: Any, gradient: np.ndarray) -> np.ndar
 class FullFactor:
     """Factors the Hessian at each refresh; the first settles which columns are aliased."""
 
-    def __init__(self, problem: Problem, unpenalised: np.ndarray) -> None:
+    def __init__(
+        self, problem: Problem, unpenalised: np.ndarray, aliased: np.ndarray | None = None
+    ) -> None:
         self.problem, self.unpenalised = problem, unpenalised
         self.request = cheapest_request(problem)
         self.pinned = problem.pinned(unpenalised)
         self.aliased: np.ndarray | None = None
+        if aliased is not None:
+            self._pin(aliased)
         self.uses_qr = False
         self.border = np.empty(0), 1.0
         self.cost = problem.cost(self.request, 1, problem.n_coef)
@@ -103,7 +110,7 @@ class FullFactor:
         first = self.aliased is None
         floor = _DOUBLE_PIVOT if first else _PIVOT_FLOOR
         factor = Factor.of_hessian(self._hessian(point), ridge, self.pinned, floor, first)
-        if point.request != EXACT and not self._single_suffices(factor):
+        if point.request != EXACT and not self.single_suffices(factor):
             self.request = EXACT
             self.point = self.problem.evaluate(point.theta, EXACT)
             return self._factor(self.point, ridge)
@@ -118,7 +125,7 @@ class FullFactor:
         self.aliased = dropped & ~self.pinned
         self.pinned = self.pinned | dropped
 
-    def _single_suffices(self, factor: Factor) -> bool:
+    def single_suffices(self, factor: Factor) -> bool:
         # Squares of tiny columns underflow in float32, and those of huge ones overflow.
         scale = factor.scale[~self.pinned]
         in_range = factor.is_finite and 0 < 1e-13 * scale.max() < scale.min()
@@ -168,4 +175,18 @@ class FullFactor:
         return np.divide(1.0, scale * scale, where=scale > 0, out=np.zeros(len(scale)))
 
     def condition(self) -> float:
-        return float(max(self.factor.pivots[~self.pinned].min(initial=1.0), 1e-24)) ** -0.5
+        # Cholesky's pivots are raised to their floor. Those below it come from separation.
+        floor = 1e-24 if self.uses_qr else _PIVOT_FLOOR
+        return float(max(self.factor.pivots[~self.pinned].min(initial=1.0), floor)) ** -0.5
+
+
+def factor_columns(problem: Problem) -> FullFactor | None:
+    """Factor the columns' own Gram matrix, whose aliases are every class's; None if not finite."""
+    squares = Likelihood(Gaussian(), Identity())
+    plain = Problem(problem.rows, squares, 1, problem.fit_intercept, problem.n_threads)
+    columns, zeros = FullFactor(plain, np.ones(plain.size, dtype=bool)), np.zeros(plain.size)
+    point = plain.evaluate(zeros, columns.request)
+    if not point.is_finite:
+        return None
+    columns.refresh(point, zeros)
+    return columns

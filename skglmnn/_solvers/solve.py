@@ -1,4 +1,4 @@
-"""Choosing a solver and a start, and running it for one penalty after another."""
+"""Starting a solver, and running it for one penalty after another."""
 
 import functools
 import math
@@ -10,21 +10,20 @@ import numpy as np
 from ..families import Gaussian
 from ..families._likelihood import Likelihood
 from ..links import Identity
-from .active_set import ActiveSet
 from .barrier import Barred, eta_edges
+from .choice import MAX_HESSIAN, Chooser
 from .descent import Outcome, Status, Stopping, descend
 from .penalty import Penalty
-from .preconditioners import ClassBlocks, Diagonal
 from .problem import Point, Problem, Quadratic
 from .quasi_newton import HessianFree, Newton
-from .rank import FullFactor, cheapest_request
+from .rank import FullFactor
 from .separation import EscapeFinder
 from .start import null_model, other_starts
-from .working_set import WorkingSet, gram_pays
+from .working_set import WorkingSet
 
-#: The most coefficients for which a whole Hessian is ever formed (200 MB).
-MAX_HESSIAN = 5000
 _HAIR = 1e-8
+# Without separation the classes' blocks need 10 to 25 steps.
+_BLOCK_STEPS = 30
 _INTERCEPT = np.zeros(1, dtype=np.int64)
 
 
@@ -45,16 +44,6 @@ class Solution(NamedTuple):
     #: For each column, the intercept first.
     aliased: np.ndarray
     separated: np.ndarray
-
-
-def hessian_pays(problem: Problem, penalty: Penalty) -> bool:
-    """Say whether the whole Hessian is worth its price. Without a penalty it also finds aliases."""
-    if problem.n_coef <= 300:
-        return True
-    cost = problem.cost(cheapest_request(problem), 1, problem.n_coef)
-    if penalty.unpenalised().all():
-        return problem.n_coef <= 2000 or (problem.n_coef <= MAX_HESSIAN and cost < 300)
-    return problem.n_coef <= MAX_HESSIAN and cost < 40
 
 
 class Solver:
@@ -81,7 +70,7 @@ class Solver:
     ) -> None:
         rows = rows.centred(rows.design.suggest_centre()) if fit_intercept else rows
         self.problem = problem = Problem(rows, likelihood, k, fit_intercept, n_threads)
-        self.method, self.max_iter, self.report = method, max_iter, report
+        self.chooser, self.max_iter, self.report = Chooser(problem, method), max_iter, report
         # Without a Hessian each digit costs as much as the first.
         self.tol = (1e-8 if problem.n_coef <= MAX_HESSIAN else 1e-6) if tol is None else tol
         self.null_theta, self.start = null_model(problem), start
@@ -93,28 +82,8 @@ class Solver:
 
     # Models
 
-    def _choose_model(self, problem: Problem, penalty: Penalty) -> Any:
-        forced = self.method == "newton" or not (penalty.is_smooth or problem.rows.in_memory)
-        if forced and problem.n_coef > MAX_HESSIAN:
-            what = "solver='newton'" if problem.rows.in_memory else "On Dask, a lasso or a bound"
-            raise ValueError(
-                f"{what} takes at most {MAX_HESSIAN:,} coefficients, "
-                f"but this model has {problem.n_coef:,}."
-            )
-        auto = self.method == "auto"
-        if not penalty.is_smooth:
-            whole = forced or (auto and gram_pays(self.problem))
-            return ActiveSet(problem, penalty.unpenalised()) if whole else WorkingSet(problem)
-        if forced or (auto and hessian_pays(self.problem, penalty)):
-            return Newton(FullFactor(problem, penalty.unpenalised()))
-        if problem.k > 1 and problem.k * problem.n_columns**2 <= MAX_HESSIAN**2:
-            blocks = ClassBlocks(problem)
-            if blocks.cost < 150:
-                return HessianFree(blocks)
-        return HessianFree(Diagonal(problem))
-
     def _ready(self, problem: Problem, penalty: Penalty) -> Any:
-        model = self._choose_model(problem, penalty)
+        model = self.chooser.model(problem, penalty)
         self._use(model, penalty)
         return model
 
@@ -260,6 +229,26 @@ class Solver:
             theta, status = outcome.point.theta, "converged" if power >= 5 else status
         return Outcome(theta, self.problem.evaluate(theta), status, n_iter)
 
+    def _blocks_then_hessian(
+        self, point: Point, penalty: Penalty, stopping: Stopping, finder: EscapeFinder
+    ) -> Outcome:
+        """Descend by the classes' blocks; if that is slow or may be separated, end by Newton."""
+        problem, aliased = self.problem, self.model.aliased
+        first = stopping._replace(
+            max_iter=min(stopping.max_iter, _BLOCK_STEPS), find_escape=finder.suspect
+        )
+        outcome = descend(problem, self.model, point, first)
+        if outcome.status == "converged":
+            return outcome
+        if outcome.n_iter == stopping.max_iter:
+            return Outcome(outcome.point.theta, outcome.point, "max_iter", outcome.n_iter)
+        self.model = Newton(FullFactor(problem, penalty.unpenalised(), aliased))
+        self._use(self.model, penalty)
+        self.model.start(point := problem.evaluate(outcome.point.theta, self.model.request))
+        rest = stopping._replace(max_iter=stopping.max_iter - outcome.n_iter)
+        second = descend(problem, self.model, point, rest)
+        return second._replace(n_iter=outcome.n_iter + second.n_iter)
+
     def _carry_on(self, stride: float) -> np.ndarray | None:
         """Extend the line through the last two solutions; a coefficient stops at zero."""
         if not stride or len(self.trail) < 2:
@@ -290,14 +279,12 @@ class Solver:
         if isinstance(self.model, WorkingSet):
             outcome = self.model.descend(self.point, penalty, stopping, self._carry_on(stride))
             self.trail = [*self.trail[-1:], outcome.theta]
+        elif finder and self.chooser.may_end_by_newton(self.model, penalty):
+            outcome = self._blocks_then_hessian(self.point, penalty, stopping, finder)
         else:
             outcome = descend(problem, self.model, self.point, stopping)
-        if finder and outcome.status == "converged" and isinstance(self.model, HessianFree):
-            escape = finder.among_collapsed(self.model, outcome.point)
-            if escape is not None:
-                outcome = outcome._replace(
-                    theta=outcome.theta + 10 * escape, status="separated", escape=escape
-                )
+        if finder:
+            outcome = finder.review(self.model, outcome, isinstance(self.model, HessianFree))
         if eta_edges(problem.likelihood):
             if outcome.status == "stalled":
                 second = self._along_the_boundary(penalty, stopping)
