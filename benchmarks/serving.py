@@ -5,8 +5,6 @@ import subprocess
 import sys
 import tempfile
 
-import numpy as np
-import scipy.sparse as sp
 from common import arguments, best_time, report
 from glm_data import FACTORS, correlated, policies, target
 from sklearn.compose import make_column_transformer
@@ -51,26 +49,6 @@ def frames(folder):
         compare(f"{count:,} frame rows", models, "predict", [X[:count]], 2)
 
 
-def corners(folder):
-    """Every method that scikit-learn has too, on other shapes and formats."""
-    for n_rows, n_columns in (200, 8), (1_000_000, 8):
-        dense = correlated(n_rows, n_columns)
-        formats = {
-            "C": dense,
-            "Fortran float32": np.asfortranarray(dense, np.float32),
-            "CSR": sp.csr_array(dense * (dense > 0.5)),
-            "CSC": sp.csc_array(dense * (dense > 0.5)),
-        }
-        for family, models in PAIRS.items():
-            y = target(dense, family)
-            methods = "fit", "score", "predict", "predict_proba", "predict_log_proba"
-            for name, X in formats.items():
-                for method in (m for m in (*methods, "decision_function") if hasattr(models[1], m)):
-                    data = [X, y] if method in ("fit", "score") else [X]
-                    getattr(models[0], method)(*data)
-                    compare(f"{n_rows:,} {name} {family}", models, method, data, 1, 0.03)
-
-
 FIT = (
     "import numpy; X = numpy.sin(numpy.arange(1e3) ** 2).reshape(200, 5); y = X[:, 0] > X[::-1, 1]"
 )
@@ -95,7 +73,7 @@ def start(folder):
     )
 
 
-CASES = {case.__name__: case for case in (arrays, frames, start, corners)}
+CASES = {case.__name__: case for case in (arrays, frames, start)}
 
 if __name__ == "__main__":
     parsed = arguments(__doc__, CASES)

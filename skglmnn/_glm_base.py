@@ -14,8 +14,9 @@ from ._input import Schema, Table, read_training
 from ._input.sources import SparseSource, is_dask
 from ._parameters import check_flag, check_integer, check_number, check_option, check_running
 from ._penalties import PenaltyShape, column_factors, count_effective
-from ._serving import FewRows, predict_sparse
+from ._serving import FewRows
 from ._solvers import Penalty, Solution, Solver
+from ._sparse_serving import predict_sparse
 from ._task import Task, rows_of
 from .families._likelihood import Likelihood
 
@@ -194,12 +195,7 @@ class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
 
     def _predict(self, X: Any, finish: Any = None) -> np.ndarray:
         source = self._open(X).for_prediction()
-        # Only long rows of CSR gain more from threads than it costs to check their entries.
-        if (
-            isinstance(source, SparseSource)
-            and self._schema.is_plain
-            and (source.X.format != "csr" or source.X.nnz < max(10**5, 8 * source.n_rows))
-        ):
+        if isinstance(source, SparseSource) and self._schema.is_plain:
             values = predict_sparse(source.X, self._stacked_coef(), finish, self._threads)
         else:
             values = self._few_rows.predict(source, self.coef_, self.intercept_, finish)

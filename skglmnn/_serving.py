@@ -1,4 +1,4 @@
-"""GLM predictions where building a design matrix would take most of the time."""
+"""GLM predictions for a few rows, where building a design matrix would take most of the time."""
 
 import math
 from typing import Annotated, Any
@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import numpy as np
 
 from ._coefficients import CoefficientMap
-from ._design import DenseColumns, Design
 from ._input.sources import Source
 from ._numba.jit import Matrix, OutMatrix, OutVector, Vector, array, summing_kernel
 from ._numba.pointers import call, pointer, shift
@@ -40,18 +39,6 @@ def _predict(
     if finish:
         call(finish, n, k, eta, pointer(parameters), pointer(out))
     return finite
-
-
-def predict_sparse(X: Any, coef: np.ndarray, finish: Any, n_threads: int) -> np.ndarray | None:
-    """Return what `Design.predict` would, or None; a single product does not repay a conversion."""
-    eta = X @ coef[1:, 0] if coef.shape[1] == 1 else X @ coef[1:]
-    eta = np.ascontiguousarray(eta, np.float64).reshape(X.shape[0], -1)
-    if finish is None:
-        eta += coef[0]
-        return eta if np.isfinite(eta.sum()) else None
-    passing = np.vstack([coef[0], np.eye(coef.shape[1])])
-    values, finite = Design(len(eta), DenseColumns(eta)).predict(passing, None, n_threads, finish)
-    return values if finite else None
 
 
 class FewRows:

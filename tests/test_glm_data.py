@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
+import scipy.special
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose, assert_array_equal
@@ -278,3 +279,26 @@ def test_a_refused_refit_keeps_the_old_model(numbers):
     assert_array_equal(model.predict(X), before)
     with pytest.raises(ValueError, match="'x0' of X holds NaN"):
         model.predict(X[:1] * np.nan)
+
+
+@pytest.mark.parametrize("n, p, density", [(120_000, 6, 0.2), (4000, 2000, 0.05)])
+@pytest.mark.parametrize("form", ["csr", "csc"])
+@pytest.mark.parametrize("k", [2, 5])
+def test_a_large_sparse_matrix_is_predicted_as_it_lies(n, p, density, form, k):
+    rng = np.random.default_rng(0)
+    X = sp.random_array((n, p), density=density, format=form, rng=rng)
+    model = GLMClassifier(alpha=1e-3).fit(X[:200], rng.integers(k, size=200))
+    # Rolled indices are out of order, whatever SciPy remembers; halved ones repeat.
+    rolled, halved, wide = X.copy(), X.astype(np.float32), X.copy()
+    assert rolled.has_sorted_indices
+    rolled.indices = (rolled.indices + 3) % (p if form == "csr" else n)
+    halved.indices //= 2
+    wide.indices, wide.indptr = X.indices.astype(np.int64), X.indptr.astype(np.int64)
+    for given in X, rolled, halved, wide:
+        eta = given @ model.coef_.T + model.intercept_
+        assert_allclose(model.predict_link(given), eta.squeeze(), atol=1e-12)
+        expected = scipy.special.softmax(eta if k > 2 else eta * [0, 1], axis=1)
+        assert_allclose(model.predict_proba(given), expected, atol=1e-12)
+    X.data[-1] = np.nan
+    with pytest.raises(ValueError, match="holds NaN"):
+        model.predict(X)

@@ -149,9 +149,9 @@ class PartitionedRows:
     def offset_summary(self) -> np.ndarray:
         return self._remember("offsets", _merge_offsets, Rows.offset_summary)
 
-    def sweep(self, *arguments: Any) -> Sums:
+    def sweep(self, *arguments: Any, only_loss: bool = False) -> Sums:
         *leading, n_threads = arguments
-        return self.add_up(Rows.sweep, *leading, max(1, n_threads // len(self.parts)))
+        return self.add_up(Rows.sweep, *leading, max(1, n_threads // len(self.parts)), only_loss)
 
     mean_loss = Rows.mean_loss
 

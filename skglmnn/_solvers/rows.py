@@ -119,6 +119,7 @@ class Rows:
         request: Request | None,
         weight_scale: float,
         n_threads: int,
+        only_loss: bool = False,
     ) -> Sums:
         """Add up the loss and its derivatives at coef (columns x k), with the weights scaled."""
         design, k = self.design, coef.shape[1]
@@ -129,11 +130,12 @@ class Rows:
             grams = kernels.add_pair_grams if request.shape == "full" else kernels.add_class_blocks
             grams = grams if k > 1 else kernels.add_gram
             curvature = (grams if n_grams else kernels.add_squares).address
-        layouts = design.layout(k, request.second if request else None)
+        layouts = design.layout(k, request.second if request else None, not only_loss)
+        wants_pearson = likelihood.family.has_dispersion and not only_loss
         arguments = (
             k, likelihood.terms_address, likelihood.parameters, design.to_slots(coef).ravel(),
             self.y, NOTHING if self.weight is None else self.weight, weight_scale,
-            NOTHING if self.offset is None else self.offset, likelihood.family.has_dispersion,
+            NOTHING if self.offset is None else self.offset, wants_pearson,
             likelihood.estimates_extra, curvature,
         )  # fmt: skip
 
@@ -155,7 +157,7 @@ class Rows:
 
     def mean_loss(self, likelihood: Likelihood, coef: np.ndarray, n_threads: int) -> float:
         """Return the weighted mean loss."""
-        sums = self.sweep(likelihood, coef, None, 1 / self.total_weight, n_threads)
+        sums = self.sweep(likelihood, coef, None, 1 / self.total_weight, n_threads, only_loss=True)
         return float(sums.scalars[kernels.TOTAL_LOSS])
 
     def derivatives(
