@@ -5,14 +5,14 @@ their defaults, so `glm.py` and `network.py` are the races at equal objectives.
 """
 
 import collections
-import itertools
+import functools
 import warnings
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from common import arguments, best_time, report
-from corners_peers import FAMILIES, STEPS, glm_peer, network_peer
+from corners_peers import FAMILIES, GENERATOR, MLP_FAMILIES, STEPS, glm_peer, network_peer
 from glm_data import correlated, target
 from sklearn.base import is_classifier
 
@@ -65,10 +65,12 @@ def own_methods(work, family, ours, X, y, predicting, remembered):
     mean = ours.predict_proba(X) if is_classifier(ours) else ours.predict(X)
     for method, (needs_y, steps) in STEPS.items():
         if hasattr(ours, method) and (step := steps(family, ours)):
+            call, given = getattr(ours, method), (X, y) if needs_y else (X,)
+            call = functools.partial(call, random_state=GENERATOR) if method == "sample" else call
             if method not in remembered:
+                step(mean[:200], y[:200]), call(*given)
                 remembered[method] = seconds(step, mean, y)
-                getattr(ours, method)(*(X, y)[: 1 + needs_y])
-            own = seconds(getattr(ours, method), *(X, y)[: 1 + needs_y])
+            own = seconds(call, *given)
             compare(work, method, own, predicting + remembered[method])
 
 
@@ -92,8 +94,9 @@ def glms(family, form):
     return ours, glm_peer(family, form)
 
 
-def networks(family, form):
-    settings = {"hidden_layer_sizes": (48, 24), "batch_size": 200, "max_iter": 1}
+def networks(family, form, n_epochs):
+    settings = {"hidden_layer_sizes": (48, 24), "batch_size": 200, "max_iter": n_epochs}
+    settings["n_iter_no_change"] = n_epochs
     ours = DeepGLMNetwork(
         family="auto" if family in ("logit", "multinomial") else family, early_stopping=False,
         numeric_encoding="standard", random_state=0, **settings,
@@ -102,14 +105,10 @@ def networks(family, form):
 
 
 CASES = {
-    f"{kind}_{size}": (n_rows, families, contestants)
-    for (kind, families, contestants), (size, n_rows) in itertools.product(
-        [
-            ("glm", FAMILIES, glms),
-            ("network", ("gaussian", "poisson", "logit", "multinomial"), networks),
-        ],
-        [("small", 200), ("large", 1_000_000)],
-    )
+    "glm_small": (200, FAMILIES, glms),
+    "glm_large": (1_000_000, FAMILIES, glms),
+    "network_small": (200, MLP_FAMILIES, functools.partial(networks, n_epochs=100)),
+    "network_large": (1_000_000, MLP_FAMILIES, functools.partial(networks, n_epochs=1)),
 }
 
 if __name__ == "__main__":

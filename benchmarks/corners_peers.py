@@ -13,9 +13,11 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
+GENERATOR = np.random.default_rng(0)
 POWERS = {"poisson": 1, "tweedie": 1.5, "gamma": 2, "inverse_gaussian": 3}
 CLASSES = "logit", "probit", "cloglog", "multinomial"
 FAMILIES = "gaussian", *POWERS, "negative_binomial", "tobit", *CLASSES
+MLP_FAMILIES = "gaussian", "poisson", "logit", "multinomial"
 
 
 def with_intercept(X):
@@ -102,7 +104,7 @@ def quantiles(*levels):
 
 
 def draws(family, model):
-    rng = np.random.default_rng(0)
+    rng = GENERATOR
     if family in CLASSES:
         return lambda shares, y: rng.multinomial(1, shares).argmax(axis=1)
     if family == "tweedie":

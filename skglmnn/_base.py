@@ -81,6 +81,8 @@ class BaseModel(BaseEstimator):
     def _open(self, X: Any) -> Source:
         """Wrap new rows, whose columns must be those of `fit`."""
         self._check_fitted()
+        if isinstance(X, Source):
+            return X
         source, schema = open_source(X), self._schema
         if source.labels != schema.names or source.n_columns != schema.n_features:
             # scikit-learn words the warnings and errors, but takes too long to find there are none.
@@ -102,15 +104,14 @@ class BaseModel(BaseEstimator):
 
     def _read(self, X: Any) -> Table:
         """Read new rows. Their numbers are not yet checked for NaN and infinity."""
-        source = self._open(X).for_prediction()
+        source = self._open(X).for_prediction(bool(self._schema.factors))
         return self._schema.read(source)
 
     def _read_labelled(self, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Training:
         """Read new rows with their targets, as `fit` read the old."""
-        self._open(X)
-        classes = getattr(self, "classes_", None)
+        source, classes = self._open(X), getattr(self, "classes_", None)
         return read_training(
-            self, X, y, sample_weight, classify=classes is not None, schema=self._schema,
+            self, source, y, sample_weight, classify=classes is not None, schema=self._schema,
             classes=classes, **options,
         )  # fmt: skip
 

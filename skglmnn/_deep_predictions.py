@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 
 from ._base import BaseModel, lazy_on_dask
@@ -12,7 +11,7 @@ from ._input.sources import is_dask
 from ._network import targets
 from ._network.output import output_coefficients
 from ._network.serving import Finish, Network, precision
-from ._scoring import regression_score
+from ._scoring import accuracy, regression_score
 from .families._likelihood import Likelihood
 
 _NO_PARAMETERS = np.empty(0)
@@ -179,15 +178,15 @@ class NetworkPredictor(BaseModel):
             The score; for several quantities, the mean of theirs.
         """
         if is_dask(X):
-            from ._dask import accuracy
+            from . import _dask
             from ._network.streaming import score_streamed
 
             self._check_columns(X)
-            return (accuracy if "classes_" in vars(self) else score_streamed)(
+            return (_dask.accuracy if "classes_" in vars(self) else score_streamed)(
                 self, X, y, sample_weight
             )
         if "classes_" in vars(self):
-            return float(accuracy_score(y, self.predict(X), sample_weight=sample_weight))
+            return accuracy(y, self.predict(X), sample_weight)
         rows = self._read_labelled(X, y, sample_weight, multi_output=True)
         eta = self._serve(rows.table, "eta")
         columns = zip(targets.as_columns(rows, eta.shape[1]).T, eta.T, strict=True)

@@ -194,7 +194,7 @@ class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
         return values
 
     def _predict(self, X: Any, finish: Any = None) -> np.ndarray:
-        source = self._open(X).for_prediction()
+        source = self._open(X).for_prediction(bool(self._schema.factors))
         if isinstance(source, SparseSource) and self._schema.is_plain:
             values = predict_sparse(source.X, self._stacked_coef(), finish, self._threads)
         else:

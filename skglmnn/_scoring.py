@@ -16,8 +16,8 @@ _INTERCEPT = np.zeros(1, dtype=np.int64)
 
 def accuracy(y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
     """Return the weighted share of right classes."""
-    given = read_target(y, len(predicted))
-    if given.dtype.kind not in "biu" or predicted.dtype.kind not in "biu":
+    given = read_target(y, len(predicted), multi_output=predicted.ndim > 1)
+    if predicted.ndim > 1 or given.dtype.kind not in "biu" or predicted.dtype.kind not in "biu":
         # Only other labels can be of a wrong kind, which scikit-learn takes long to check.
         return float(accuracy_score(given, predicted, sample_weight=sample_weight))
     return float(np.average(given == predicted, weights=read_weights(sample_weight, len(given))))

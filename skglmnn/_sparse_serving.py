@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from ._design import DenseColumns, Design
 from ._numba.jit import Kernel, OutMatrix, OutVector, Vector, array, inline, kernel
 from ._numba.matmul import add_scaled
 from ._numba.pointers import call, pointer, shift
 from ._numba.threads import checkpoint, parallel_map
+from .families._likelihood import finished
 
 _Marks = Annotated[np.ndarray, array(np.int32, writable=True)]
 _NO_MARKS = np.empty(0, dtype=np.int32)
@@ -114,11 +114,8 @@ def _by_kernel(X: Any, coef: np.ndarray, finish: Any, n_threads: int) -> tuple[n
 def _by_scipy(X: Any, coef: np.ndarray, finish: Any, n_threads: int) -> tuple[np.ndarray, bool]:
     eta = X @ coef[1:, 0] if coef.shape[1] == 1 else X @ coef[1:]
     eta = np.ascontiguousarray(eta, np.float64).reshape(X.shape[0], -1)
-    if finish is None:
-        eta += coef[0]
-        return eta, bool(np.isfinite(eta.sum()))
-    passing = np.vstack([coef[0], np.eye(coef.shape[1])])
-    return Design(len(eta), DenseColumns(eta)).predict(passing, None, n_threads, finish)
+    eta += coef[0]
+    return eta if finish is None else finished(eta, *finish), bool(np.isfinite(eta.sum()))
 
 
 def predict_sparse(X: Any, coef: np.ndarray, finish: Any, n_threads: int) -> np.ndarray | None:

@@ -266,3 +266,33 @@ def test_network_with_several_targets_or_labels():
     chances = network.predict_proba(X)
     assert_allclose(network.log_likelihood(X, labels), stats.bernoulli.logpmf(labels, chances))
     assert_allclose(network.sample(X, 20, random_state=0).mean((0, 2)), chances.mean(0), atol=0.01)
+
+
+@pytest.mark.parametrize("power, dispersion", [(2.02, 0.5), (2.5, 4), (3.0001, 0.1), (6, 0.02)])
+def test_tweedie_draws_by_rejection_follow_the_contour(power, dispersion):
+    law = TweedieLaw(power, np.linspace(0.5, 2, 4000)[:, None], dispersion)
+    draws = law.sample(np.random.default_rng(0), 1)[0]
+    assert stats.kstest(law.tails(draws)[0].ravel(), "uniform").pvalue > 0.001
+
+
+@pytest.mark.parametrize("q", [0.001, 0.5, 0.95])
+def test_quantiles_of_many_rows_match_scipy_row_by_row(q):
+    rng = np.random.default_rng(0)
+    X, new, weight = rng.normal(size=(300, 1)), rng.normal(0, 1.2, (3000, 1)), rng.gamma(2, 1, 3000)
+    amounts, counts = (
+        rng.wald(np.exp(X[:, 0]), 3),
+        rng.poisson(np.exp(X[:, 0]) * rng.gamma(2, 1, 300)),
+    )
+
+    def check(family, y, weight, law):
+        model = GLMRegressor(family).fit(X, y)
+        expected = law(model.predict(new), model.dispersion_ / weight).ppf(q)
+        given = np.broadcast_to(weight, 3000) if np.ndim(weight) else None
+        assert_allclose(model.predict_quantile(new, q, given), expected, rtol=1e-8)
+
+    check("inverse_gaussian", amounts, 1, lambda mean, s: stats.invgauss(mean * s, scale=1 / s))
+    check("gamma", amounts, weight, lambda mean, s: stats.gamma(1 / s, scale=mean * s))
+    check(
+        NegativeBinomial(2), counts.clip(0, 3), 1, lambda mean, _: stats.nbinom(2, 2 / (2 + mean))
+    )
+    check("binomial", counts > 1, 1, lambda mean, _: stats.binom(1, mean))

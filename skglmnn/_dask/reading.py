@@ -19,8 +19,8 @@ from .._input.targets import (
     finite_range,
     read_target,
     read_weights,
+    refuse_one_class,
 )
-from .._input.training import refuse_one_class
 from .._solvers import Rows
 from .collections import partitions, shared
 

@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
-from scipy.special import betaln, gammainccinv, gammaln, ndtri, xlogy
+from scipy.special import betainccinv, betaincinv, betaln, gammainccinv, gammaln, ndtri, xlogy
 
 from .. import families
 from ..families._likelihood import Likelihood
 from .base import Law, Tails
 from .censored import CensoredNormal
+from .interpolation import interpolated
 from .tweedie import TweedieLaw
 
 
 class Continuous(Law):
-    """`location + scale * standard`, where `standard` is a SciPy distribution with arguments.
+    """`location + scale * standard`, where `standard` is a SciPy distribution.
 
-    Rows that share the arguments then share one costly quantile.
+    One with an argument is positive, and has no location.
     """
 
     def __init__(self, standard: Any, arguments: Any, scale: np.ndarray, location: Any = 0) -> None:
@@ -27,7 +28,14 @@ class Continuous(Law):
         self.scale, self.location = scale, location
 
     def quantile(self, q: float) -> np.ndarray:
-        return self.location + self.scale * self.standard.ppf(q, *self.arguments)
+        if not self.arguments or np.size(self.arguments[0]) == 1:
+            return self.location + self.scale * self.standard.ppf(q, *self.arguments)
+        (shapes,) = self.arguments
+        with np.errstate(divide="ignore", invalid="ignore"):
+            logs = interpolated(
+                lambda x: np.log(self.standard.ppf(q, np.exp(x))), np.log(shapes).ravel()
+            )
+        return self.scale * np.exp(logs).reshape(shapes.shape)
 
     def sample(self, generator: Any, n_draws: int) -> np.ndarray:
         size = n_draws, *self.scale.shape
@@ -54,11 +62,23 @@ class Counted(Law):
     def arguments(self) -> tuple[Any, ...]:
         raise NotImplementedError
 
+    def steps_passed(self, q: float, counts: np.ndarray, *arguments: Any) -> np.ndarray:
+        """Return how many of some rising counts have a distribution function below q, by row."""
+        raise NotImplementedError
+
     def log_saturated(self, y: np.ndarray, count: np.ndarray) -> Any:
         """Return the log probability of y, were it the mean."""
         raise NotImplementedError
 
     def quantile(self, q: float) -> np.ndarray:
+        *shared, own = self.arguments()
+        if all(np.size(argument) == 1 for argument in shared):
+            shared = [np.ravel(argument)[0] for argument in shared]
+            least, most = np.sort(self.standard.ppf(q, *shared, [own.min(), own.max()]))
+            if most - least < own.size:
+                # The points at which the quantile steps up are far fewer to find than the rows.
+                counts = self.steps_passed(q, np.arange(least, most), *shared, own)
+                return (least + counts) / self.units
         return self.standard.ppf(q, *self.arguments()) / self.units
 
     def sample(self, generator: Any, n_draws: int) -> np.ndarray:
@@ -96,12 +116,10 @@ class PoissonCounts(Counted):
             # SciPy's search fails for these, but a normal with a term for skew is as exact.
             normal = np.ceil(rate + ndtri(q) * np.sqrt(rate) + (ndtri(q) ** 2 - 4) / 6)
             return np.where(is_huge, normal, self.standard.ppf(q, rate * ~is_huge)) / self.units
-        least, most = self.standard.ppf(q, [rate.min(), rate.max()])
-        if not most - least < rate.size:
-            return super().quantile(q)
-        # The rates at which the quantile steps up are far fewer to find than one for each row.
-        steps = gammainccinv(np.arange(least, most) + 1, q)
-        return (least + np.searchsorted(steps, rate)) / self.units
+        return super().quantile(q)
+
+    def steps_passed(self, q: float, counts: np.ndarray, *arguments: Any) -> np.ndarray:
+        return np.searchsorted(gammainccinv(counts + 1, q), arguments[0])
 
     def log_saturated(self, y: np.ndarray, count: np.ndarray) -> Any:
         return xlogy(count, count) - count - gammaln(count + 1)
@@ -113,6 +131,10 @@ class NegativeBinomialCounts(Counted):
     def arguments(self) -> tuple[Any, ...]:
         theta = self.likelihood.parameters[0]
         return self.units * theta, theta / (theta + self.mean)
+
+    def steps_passed(self, q: float, counts: np.ndarray, *arguments: Any) -> np.ndarray:
+        size, chance = arguments
+        return np.searchsorted(-betaincinv(size, counts + 1, q), -chance)
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
         theta = self.likelihood.parameters[0]
@@ -127,6 +149,10 @@ class BinomialCounts(Counted):
 
     def arguments(self) -> tuple[Any, ...]:
         return _whole(self.units, "sample_weight"), self.mean
+
+    def steps_passed(self, q: float, counts: np.ndarray, *arguments: Any) -> np.ndarray:
+        n_trials, chance = arguments
+        return np.searchsorted(betainccinv(counts + 1, n_trials - counts, q), chance)
 
     def log_saturated(self, y: np.ndarray, count: np.ndarray) -> Any:
         if ((y == 0) | (y == 1)).all():
@@ -148,9 +174,13 @@ class Classes(Law):
         return flat.reshape(len(self.eta), -1, flat.shape[1])
 
     def sample(self, generator: Any, n_draws: int) -> np.ndarray:
-        edges = np.moveaxis(self._probabilities().cumsum(axis=-1), -1, 0)
-        uniform = generator.random((n_draws, *edges.shape[1:]))
-        return np.asarray(sum(uniform >= edge for edge in edges[:-1]))
+        shares = self._probabilities()
+        uniform = generator.random((n_draws, *shares.shape[:2]))
+        edge, numbers = np.zeros(shares.shape[:2]), np.zeros(uniform.shape, dtype=np.intp)
+        for number in range(shares.shape[2] - 1):
+            edge += shares[:, :, number]
+            numbers += uniform >= edge
+        return numbers
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
         return -self.weight * self.likelihood.loss(y, self.eta)

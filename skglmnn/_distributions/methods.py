@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
-from .._input.targets import read_weights
+from .._input.targets import code_target, read_target, read_weights
 from .._parameters import check_integer, check_number, check_option
 
 
@@ -42,16 +42,23 @@ class Observed(NamedTuple):
 
     @classmethod
     def read(cls, model: Any, X: Any, y: Any, sample_weight: Any) -> Observed:
-        n_rows = model._open(X).n_rows
-        training = model._read_labelled(X, y, sample_weight, multi_output=True)
-        model._likelihood.check_support(*training.y_range)
-        eta, y = model._predict_table(training.table), training.y.reshape(len(training.y), -1)
+        source, classes = model._open(X), getattr(model, "classes_", None)
+        weight = read_weights(sample_weight, n_rows := source.n_rows)
+        rows = None if weight is None or weight.all() else np.flatnonzero(weight)
+        y = read_target(y, n_rows, multi_output=True)
+        if rows is not None:
+            y, weight = y[rows], weight[rows]
+        y, y_range, _ = code_target(y, classes is not None, classes)
+        model._likelihood.check_support(*y_range)
+        if rows is None:
+            eta = model._predict(source)
+        else:
+            eta = model._predict_table(model._schema.read(source, rows))
+        y = y.reshape(len(y), -1)
         n_targets = 1 if model._likelihood.is_multinomial else eta.shape[1]
         if y.shape[1] != n_targets:
             raise ValueError(f"y has {y.shape[1]} columns, but the model predicts {n_targets}.")
-        weight = read_weights(sample_weight, n_rows)
-        weight = 1.0 if weight is None else weight[weight > 0, None]
-        return cls(y, eta, weight, training.rows, n_rows)
+        return cls(y, eta, 1.0 if weight is None else weight[:, None], rows, n_rows)
 
     def spread(self, values: np.ndarray, fill: float) -> np.ndarray:
         """Return a result for every row of X, with `fill` for those of weight zero."""
@@ -68,10 +75,10 @@ class PredictiveMixin:
         from .laws import law_of
 
         _warn_of_unfounded_spread(self)
-        return law_of(self._likelihood, eta, self.dispersion_, weight, is_classifier(self))
+        return law_of(self._likelihood, eta, self.dispersion_, weight, "classes_" in vars(self))
 
     def _law_at(self: Any, X: Any, sample_weight: Any) -> Any:
-        eta = self._predict_table(self._read(X))
+        eta = self._predict(X)
         weight = read_weights(sample_weight, len(eta))
         if weight is not None and not weight.all():
             raise ValueError("A row with a sample_weight of zero has no distribution: drop it.")
@@ -152,10 +159,9 @@ class PredictiveMixin:
         if n_draws is not None:
             check_integer("n_draws", n_draws)
         law = self._law_at(X, sample_weight)
-        draws = np.moveaxis(law.sample(as_generator(random_state), n_draws or 1), 0, -1)
-        if is_classifier(self):
-            draws = draws.astype(np.intp)
-            draws = self.classes_.take(draws) if draws.shape[1] == 1 else draws
+        draws = law.sample(as_generator(random_state), n_draws or 1).transpose(1, 2, 0)
+        if "classes_" in vars(self) and draws.shape[1] == 1:
+            draws = self.classes_.take(draws)
         draws = draws[:, 0] if draws.shape[1] == 1 else draws
         return draws if n_draws else draws[..., 0]
 
@@ -216,7 +222,9 @@ class PredictiveMixin:
             values = residuals.quantile(law, seen.y, as_generator(random_state))
         else:
             values = getattr(residuals, kind)(self._likelihood, seen.y, seen.eta)
-            values = values if kind == "response" else values * np.sqrt(seen.weight)
+            values = (
+                values if kind == "response" or sample_weight is None else values * seen.weight**0.5
+            )
         return seen.spread(values, np.nan)
 
 

@@ -6,9 +6,11 @@ import numpy as np
 
 from . import tweedie_contour, tweedie_series
 from .base import Law, Tails
+from .interpolation import interpolated
 
-_GRID = 2048
 _MAX_STEPS = 200
+# Above power 2, a draw of more parts than this is slower than the search for a quantile.
+_MOST_PARTS = 300
 
 
 class TweedieLaw(Law):
@@ -23,22 +25,11 @@ class TweedieLaw(Law):
     def _chance_of_zero(self, rate: np.ndarray) -> np.ndarray:
         return np.exp(-rate) if self.shape > 0 else np.zeros(rate.shape)
 
-    def _start(self, q: Any, rate: np.ndarray) -> np.ndarray:
-        """Guess log quantiles. Their error is smooth in the rate, so a few rows measure it."""
-        guess = self.standard.guess(q, rate, self.shape)
-        if len(rate) <= _GRID or np.ndim(q):
-            return guess
-        # Near the least rate with a positive quantile, the latter is a power of the excess.
-        excess = np.log((rate + np.log(q) if self.shape > 0 else -rate).clip(1e-300))
-        grid = np.argsort(excess)[np.linspace(0, len(rate) - 1, _GRID).astype(np.intp)]
-        errors = self._log_quantile(q, rate[grid]) - guess[grid]
-        return guess + np.interp(excess, excess[grid], errors)
-
     def _log_quantile(self, q: Any, rate: np.ndarray) -> np.ndarray:
         """Solve for positive quantiles of x by Newton's method, within a bracket that shrinks."""
         rows, shape, standard = np.arange(len(rate)), self.shape, self.standard
         low, high = np.full(len(rate), -700.0), np.log(rate * shape / (1 - q))
-        point, q = self._start(q, rate).clip(low, high), np.broadcast_to(q, len(rate))
+        point, q = standard.guess(q, rate, shape).clip(low, high), np.broadcast_to(q, len(rate))
         for _ in range(_MAX_STEPS):
             here, own, level = point[rows], rate[rows], q[rows]
             below, above = standard.tails(np.exp(here), own, shape)
@@ -59,15 +50,25 @@ class TweedieLaw(Law):
 
     def quantile(self, q: float) -> np.ndarray:
         result, positive = np.zeros(self.rate.shape), self._chance_of_zero(self.rate) < q
-        result[positive] = np.exp(self._log_quantile(q, self.rate[positive]))
+        # Near the least rate with a positive quantile, the latter is a power of the excess.
+        least, sign = (-np.log(q), 1) if self.shape > 0 else (0.0, -1)
+        logs = interpolated(
+            lambda excess: self._log_quantile(q, least + sign * np.exp(excess)),
+            np.log((sign * self.rate[positive] - least).clip(1e-300)),
+        )
+        result[positive] = np.exp(logs)
         return result * self.scale
 
     def sample(self, generator: Any, n_draws: int) -> np.ndarray:
         rate = np.broadcast_to(self.rate, (n_draws, *self.rate.shape))
         if self.shape > 0:
             return generator.gamma(generator.poisson(rate) * self.shape, self.scale)
-        levels = generator.random(rate.size).clip(1e-17)
-        return np.exp(self._log_quantile(levels, rate.ravel())).reshape(rate.shape) * self.scale
+        x, is_few = np.empty(rate.shape), (rate < 0) & (rate > -_MOST_PARTS)
+        x[is_few] = tweedie_contour.draw(generator, rate[is_few], self.shape)
+        if not is_few.all():
+            levels = generator.random(np.count_nonzero(~is_few)).clip(1e-17)
+            x[~is_few] = np.exp(self._log_quantile(levels, rate[~is_few]))
+        return x * self.scale
 
     def _positive(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Mark the positive amounts that the model allows, and return their x and rates."""

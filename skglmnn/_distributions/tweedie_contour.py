@@ -71,6 +71,26 @@ def tails(x: np.ndarray, rate: np.ndarray, shape: float) -> tuple[np.ndarray, np
     return np.where(log_t > 0, near, 1 - near), np.where(log_t > 0, 1 - near, near)
 
 
+def draw(generator: Any, rate: np.ndarray, shape: float) -> np.ndarray:
+    """Draw x as a sum of parts, in time that grows with the rate.
+
+    A part is a stable draw by Kanter's formula, tilted by rejection. At least 1 in e is accepted.
+    """
+    alpha, missing = -shape, np.ceil(-rate)
+    log_size, total, rows = np.log(-rate / missing), np.zeros(len(rate)), np.arange(len(rate))
+    while len(rows):
+        angle = np.pi * generator.random(len(rows)).clip(1e-17)
+        wait, threshold = generator.standard_exponential((2, len(rows)))
+        logs = log_size[rows] + (1 - alpha) * np.log(np.sin((1 - alpha) * angle) / wait)
+        logs = (logs - np.log(np.sin(angle))) / alpha + np.log(np.sin(alpha * angle))
+        part = np.exp(logs.clip(-700, 700))
+        accepted = part < threshold
+        total[rows] += part * accepted
+        missing[rows] -= accepted
+        rows = rows[missing[rows] > 0]
+    return total
+
+
 def guess(q: Any, rate: np.ndarray, shape: float) -> np.ndarray:
     """Guess log quantiles by the log-normal with the same moments."""
     variance = np.log1p((1 + shape) / (rate * shape))

@@ -3,38 +3,54 @@
 Everything is a sum over that number. x is in units of the gamma's scale, and above zero.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from scipy.special import gammainc, gammaincc, gammaincinv, gammaln
 
+_CHUNK_TERMS = 2**15
+
+
+def _of_counts(function: Callable[[np.ndarray], np.ndarray], counts: np.ndarray) -> np.ndarray:
+    """Apply a function to whole numbers, through a table where they repeat."""
+    most = counts[:, -1].max()
+    if not most < counts.size / 2:
+        return function(counts)
+    return function(np.arange(most + 1)).take(counts.astype(np.intp))
+
 
 def _series(x: np.ndarray, rate: np.ndarray, shape: float) -> Iterator[tuple[Any, ...]]:
-    """Yield rows, a number of amounts for each, and the log of that number's weight.
+    """Yield rows, numbers of amounts for each, the logs of their weights, and which are needed.
 
     The terms that matter lie in a bell around a known peak. Where it is wide, every few terms
     times their spacing give the same sum to rounding, so the work does not grow with the rate.
     """
     log_rate = np.log(rate)
     peak = np.exp((log_rate + shape * np.log(x / shape)) / (1 + shape))
-    spacing = np.maximum(1, np.floor(0.5 * np.sqrt(peak / (1 + shape))))
-    count = np.maximum(1, np.floor(peak - 8 * np.sqrt(peak)))
-    last, constant = peak + 8 * np.sqrt(peak) + 6, np.log(spacing) - rate
-    rows = np.arange(len(x))
-    while len(rows):
-        yield rows, count, count * log_rate[rows] - gammaln(count + 1) + constant[rows]
-        count = count + spacing[rows]
-        going = count <= last[rows]
-        rows, count = rows[going], count[going]
+    root = np.sqrt(peak)
+    spacing = np.maximum(1, np.floor(0.5 * root / np.sqrt(1 + shape)))
+    first, constant = np.maximum(1, np.floor(peak - 8 * root)), np.log(spacing) - rate
+    lengths = np.nan_to_num((peak + 8 * root + 6 - first) // spacing + 1, nan=1)
+    step = max(1, int(_CHUNK_TERMS / lengths.max(initial=1)))
+    for start in range(0, len(x), step):
+        rows = slice(start, start + step)
+        terms = np.arange(lengths[rows].max())
+        counts = first[rows, None] + spacing[rows, None] * terms
+        log_weights = counts * log_rate[rows, None] + constant[rows, None]
+        log_weights -= _of_counts(lambda count: gammaln(count + 1), counts)
+        yield rows, counts, log_weights, terms < lengths[rows, None]
 
 
 def log_density(x: np.ndarray, rate: np.ndarray, shape: float) -> np.ndarray:
     """Return the log density of log x."""
-    total, log_x = np.full(len(x), -np.inf), np.log(x)
-    for rows, count, log_weight in _series(x, rate, shape):
-        term = log_weight + count * shape * log_x[rows] - gammaln(count * shape)
-        total[rows] = np.logaddexp(total[rows], term)
+    total, growth = np.empty(len(x)), shape * np.log(x)
+    for rows, counts, terms, _ in _series(x, rate, shape):
+        terms += counts * growth[rows, None]
+        terms -= _of_counts(lambda count: gammaln(count * shape), counts)
+        largest = terms.max(axis=1)
+        terms -= largest[:, None]
+        total[rows] = largest + np.log(np.einsum("ij->i", np.exp(terms.clip(-700), out=terms)))
     return total - x
 
 
@@ -43,8 +59,10 @@ def tails(x: np.ndarray, rate: np.ndarray, shape: float) -> tuple[np.ndarray, np
     is_low, near = x < rate * shape, np.zeros(len(x))
     for side, tail in ((is_low, gammainc), (~is_low, gammaincc)):
         own, total = x[side], np.zeros(side.sum())
-        for rows, count, log_weight in _series(own, rate[side], shape):
-            total[rows] += np.exp(log_weight) * tail(count * shape, own[rows])
+        for rows, counts, log_weights, needed in _series(own, rate[side], shape):
+            shares, amounts = np.zeros(counts.shape), np.broadcast_to(own[rows, None], counts.shape)
+            shares[needed] = tail(counts[needed] * shape, amounts[needed])
+            total[rows] = np.einsum("ij,ij->i", np.exp(log_weights), shares)
         near[side] = total
     far = -np.expm1(-rate) - near
     return np.where(is_low, near, far), np.where(is_low, far, near)

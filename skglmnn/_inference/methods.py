@@ -95,6 +95,9 @@ class InferenceMixin:
 class NetworkEffectsMixin:
     """The methods of a network."""
 
+    def _predict(self: Any, X: Any) -> np.ndarray:
+        return self._predict_table(self._read(X))
+
     def _predict_table(self: Any, table: Table) -> np.ndarray:
         return self._serve(table, "eta")
 

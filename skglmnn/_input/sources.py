@@ -20,6 +20,9 @@ Coded = tuple[np.ndarray, list[Any]]
 _Columns = Annotated[np.ndarray, array(np.int32)]
 # Below this many rows, visiting a frame's columns one by one costs more than copying it whole.
 _FEW_ROWS = 32
+_FEW_CELLS = 20_000
+#: A sparse matrix with at most this many columns may be read as the dense one would be.
+MAX_DENSIFIED = 128
 _DATES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
@@ -106,7 +109,12 @@ class Source:
         """Return one column as codes. Only a category's labels come in a meaningful order."""
         return _code_array(self.X[:, position])
 
-    def for_prediction(self) -> Source:
+    @property
+    def is_small(self) -> bool:
+        """Whether a dense copy of it all is quicker than a look at its parts."""
+        return self.n_columns <= MAX_DENSIFIED and self.n_rows * self.n_columns <= _FEW_CELLS
+
+    def for_prediction(self, has_factors: bool) -> Source:
         """Return the fastest reader, given that the columns' kinds are known."""
         return self
 
@@ -154,6 +162,11 @@ class SparseSource(Source):
 
     def coded(self, position: int) -> Coded:
         return _code_array(self.column(position))
+
+    def for_prediction(self, has_factors: bool) -> Source:
+        if not self.is_small:
+            return self
+        return Source(self.X.astype(np.float64, copy=False).toarray(), self.labels)
 
 
 class FrameSource(Source):
@@ -206,7 +219,7 @@ class FrameSource(Source):
         codes = series.replace_strict(labels, range(len(labels)), default=-1, return_dtype=nw.Int32)
         return codes.fill_null(-1).to_numpy(), labels
 
-    def for_prediction(self) -> Source:
+    def for_prediction(self, has_factors: bool) -> Source:
         if self.n_rows > _FEW_ROWS:
             return self
         return Source(np.array(self.frame.rows(), dtype=object), self.labels)
@@ -228,6 +241,10 @@ class PandasSource(FrameSource):
     @functools.cached_property
     def _dtypes(self) -> list[Any]:
         return self.X.dtypes.tolist()
+
+    @property
+    def is_sparse(self) -> bool:
+        return all(getattr(dtype, "fill_value", 1) == 0 for dtype in self._dtypes)
 
     @functools.cached_property
     def _kinds(self) -> dict[int, Kind]:
@@ -264,8 +281,8 @@ class PandasSource(FrameSource):
         codes, labels = series.factorize()
         return codes, labels.tolist()
 
-    def for_prediction(self) -> Source:
-        if self.n_rows > _FEW_ROWS:
+    def for_prediction(self, has_factors: bool) -> Source:
+        if self.n_rows > _FEW_ROWS and (has_factors or not self.is_small):
             return self
         values = self.X.to_numpy()
         return self if values.dtype.kind in "mM" else Source(values, self.labels)
@@ -283,8 +300,10 @@ def is_dask(X: Any) -> bool:
 
 
 def open_source(X: Any) -> Source:
-    """Wrap whatever the user passed as X."""
+    """Wrap whatever the user passed as X, unless it is wrapped already."""
     if type(X) is not np.ndarray:
+        if isinstance(X, Source):
+            return X
         if sp.issparse(X):
             if X.ndim != 2 or 0 in X.shape or X.dtype.kind == "c":
                 _refuse_shape(X)
@@ -294,9 +313,10 @@ def open_source(X: Any) -> Source:
                 _refuse_shape(np.empty(X.shape))
             if not nw.dependencies.is_pandas_dataframe(X):
                 return FrameSource(X)
-            if X.shape[0] > _FEW_ROWS and all(getattr(t, "fill_value", 1) == 0 for t in X.dtypes):
-                return SparseSource(X.sparse.to_coo(), X.columns.tolist())
-            return PandasSource(X)
+            source = PandasSource(X)
+            if source.n_rows > _FEW_ROWS and not source.is_small and source.is_sparse:
+                return SparseSource(X.sparse.to_coo(), source.labels)
+            return source
         if is_dask(X):
             raise TypeError(
                 "This would gather all rows of a Dask collection on one machine. "

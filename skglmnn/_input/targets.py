@@ -111,6 +111,28 @@ def encode_classes(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return np.array([numbering[label] for label in present.tolist()])[codes]
 
 
+def refuse_one_class(classes: np.ndarray) -> None:
+    """Refuse a y from which no classifier can be learned."""
+    if len(classes) < 2:
+        raise ValueError(f"y has only one class, {classes.tolist()[0]!r}; at least two are needed.")
+
+
+def code_target(y: np.ndarray, classify: bool, classes: Any) -> tuple[np.ndarray, Any, Any]:
+    """Return y as float64 quantities or class numbers, their range, and the classes.
+
+    Classes that are not given are found. A 2-D y holds numbers in any case.
+    """
+    if not (classify and y.ndim == 1):
+        y = as_numbers(y, "y")
+        return y, finite_range(y, "y"), classes
+    if classes is None:
+        classes, codes = find_classes(y)
+        refuse_one_class(classes)
+    else:
+        codes = encode_classes(y, classes)
+    return codes.astype(np.float64), (0.0, len(classes) - 1.0), classes
+
+
 def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """Return the factor on each class's weights, given the classes' total sample weights."""
     if isinstance(class_weight, str) and class_weight == "balanced":

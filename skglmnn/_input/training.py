@@ -7,11 +7,8 @@ import numpy as np
 from .schema import Schema, Table
 from .sources import open_source
 from .targets import (
-    as_numbers,
     class_factors,
-    encode_classes,
-    find_classes,
-    finite_range,
+    code_target,
     read_target,
     read_weights,
 )
@@ -32,12 +29,6 @@ class Training(NamedTuple):
     classes: np.ndarray | None
     #: Which rows of X these are; None for all.
     rows: np.ndarray | None
-
-
-def refuse_one_class(classes: np.ndarray) -> None:
-    """Refuse a y from which no classifier can be learned."""
-    if len(classes) < 2:
-        raise ValueError(f"y has only one class, {classes.tolist()[0]!r}; at least two are needed.")
 
 
 def read_training(
@@ -62,21 +53,13 @@ def read_training(
     rows = None if weight is None or weight.all() else np.flatnonzero(weight)
     if rows is not None:
         y, weight = y[rows], weight[rows]
-    if classify and y.ndim == 1:
-        if classes is None:
-            classes, codes = find_classes(y)
-            refuse_one_class(classes)
-        else:
-            codes = encode_classes(y, classes)
-        if estimator.class_weight is not None:
-            totals = np.bincount(codes, weight, minlength=len(classes))
-            with np.errstate(divide="ignore"):
-                factors = class_factors(estimator.class_weight, classes, totals)[codes]
-            weight = factors if weight is None else weight * factors
-        y, y_range = codes.astype(np.float64), (0.0, len(classes) - 1.0)
-    else:
-        y = as_numbers(y, "y")
-        y_range = finite_range(y, "y")
+    y, y_range, classes = code_target(y, classify, classes)
+    if classify and y.ndim == 1 and estimator.class_weight is not None:
+        codes = y.astype(np.intp)
+        totals = np.bincount(codes, weight, minlength=len(classes))
+        with np.errstate(divide="ignore"):
+            factors = class_factors(estimator.class_weight, classes, totals)[codes]
+        weight = factors if weight is None else weight * factors
     if schema is None:
         schema, table = Schema.learn(source, estimator, all_weights, rows)
     else:

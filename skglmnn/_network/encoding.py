@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from .._design import DenseColumns, Design
 from .._input import Schema, Table
+from .._input.sources import MAX_DENSIFIED
 from .._numba.jit import Indices, Kernel, Matrix, Vector, array, kernel
 from .._numba.pointers import pointer, shift
 from .._numba.threads import checkpoint, parallel_map
@@ -17,8 +18,6 @@ from .bins import choose_knots, knot_profile
 
 #: With more numeric columns, "auto" does not bin them.
 MAX_BINNED = 512
-#: A sparse matrix with at most this many columns is treated as the dense one would be.
-MAX_DENSIFIED = 128
 _N_BINS = 96
 _CHUNK_CELLS = 2**17
 _SAMPLE_ROWS = 30_000

@@ -6,7 +6,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._input import Training
-from .encoding import MAX_DENSIFIED, dense_block
+from .._input.sources import MAX_DENSIFIED
+from .encoding import dense_block
 from .member import Lesson
 
 #: Up to this many rows, neither their order nor repeats in place of weights change a fit.

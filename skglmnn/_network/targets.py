@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._input import Training, open_source, read_training
-from .._input.targets import find_classes
-from .._input.training import refuse_one_class
+from .._input.targets import find_classes, refuse_one_class
 from ..families import Binomial, Multinomial
 from ..families._likelihood import FAMILIES, Likelihood
 from .recipe import is_auto

@@ -66,6 +66,13 @@ def _flat(values: Any) -> np.ndarray:
     return np.ascontiguousarray(values, dtype=np.float64).ravel()
 
 
+def finished(eta: np.ndarray, address: int, parameters: np.ndarray, width: int) -> np.ndarray:
+    """Return the rows of `width` numbers that a routine makes of eta (rows x k)."""
+    out = np.empty((len(eta), width))
+    _call_mean(address, *eta.shape, _flat(eta), parameters, out.ravel())
+    return out
+
+
 @dataclasses.dataclass(frozen=True)
 class Likelihood:
     """The loss of y given eta: half the deviance, or the negative log-likelihood.
@@ -167,16 +174,15 @@ class Likelihood:
     def mean(self, eta: np.ndarray) -> np.ndarray:
         """Return the mean of y, in the shape of eta."""
         k = eta.shape[1] if self.is_multinomial else 1
-        out = np.empty(eta.shape)
-        _call_mean(self.mean_address, eta.size // k, k, _flat(eta), self.parameters, out.ravel())
-        return out
+        return finished(eta.reshape(-1, k), self.mean_address, self.parameters, k).reshape(
+            eta.shape
+        )
 
     def probabilities(self, eta: np.ndarray, logarithm: bool = False) -> np.ndarray:
         """Return one column for each class."""
         k = eta.shape[1] if self.is_multinomial else 1
-        out, address = np.empty((eta.size // k, max(k, 2))), self.probability_address(logarithm)
-        _call_mean(address, len(out), k, _flat(eta), self.parameters, out.ravel())
-        return out
+        address = self.probability_address(logarithm)
+        return finished(eta.reshape(-1, k), address, self.parameters, max(k, 2))
 
     def check_support(self, smallest: float, largest: float) -> None:
         """Refuse a y with values that the family cannot produce."""
