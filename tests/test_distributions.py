@@ -296,3 +296,15 @@ def test_quantiles_of_many_rows_match_scipy_row_by_row(q):
         NegativeBinomial(2), counts.clip(0, 3), 1, lambda mean, _: stats.nbinom(2, 2 / (2 + mean))
     )
     check("binomial", counts > 1, 1, lambda mean, _: stats.binom(1, mean))
+
+
+def test_many_rows_give_the_same_on_any_threads():
+    many, weight = np.tile(X, (40, 1)), np.tile(WEIGHT, 40)
+    model = GLMRegressor("gamma").fit(X, y := draw("gamma"), WEIGHT)
+    draws = [model.set_params(n_threads=n).sample(many, 2, weight, 0) for n in (1, 3)]
+    assert_array_equal(*draws)
+    assert len(np.unique(draws[0])) == draws[0].size
+    residuals = model.residuals(many, draws[0][:, 1], weight, "quantile")
+    assert stats.kstest(residuals, "norm").pvalue > 0.005
+    for method in model.log_likelihood, model.residuals:
+        assert_allclose(method(many, np.tile(y, 40), weight), np.tile(method(X, y, WEIGHT), 40))

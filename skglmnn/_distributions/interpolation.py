@@ -1,4 +1,4 @@
-"""A costly function of one number at many rows, from polynomials through a few of its values."""
+"""A costly function of one number at many rows, from its values at a few."""
 
 from collections.abc import Callable
 
@@ -42,3 +42,11 @@ def interpolated(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) ->
     if len(rows):
         result[rows] = function(x[rows])
     return result
+
+
+def tabulated(function: Callable[[np.ndarray], np.ndarray], counts: np.ndarray) -> np.ndarray:
+    """Return `function(counts)`, none negative, through a table if they are whole and repeat."""
+    most = counts.max(initial=0)
+    if most < counts.size / 2 and np.array_equal(whole := counts.astype(np.intp), counts):
+        return function(np.arange(most + 1)).take(whole)
+    return function(counts)

@@ -13,8 +13,10 @@ from .. import families
 from ..families._likelihood import Likelihood
 from .base import Law, Tails
 from .censored import CensoredNormal
-from .interpolation import interpolated
+from .interpolation import interpolated, tabulated
 from .tweedie import TweedieLaw
+
+_LOG_ROOT = 0.5 * np.log(2 * np.pi)
 
 
 class Continuous(Law):
@@ -23,9 +25,10 @@ class Continuous(Law):
     One with an argument is positive, and has no location.
     """
 
-    def __init__(self, standard: Any, arguments: Any, scale: np.ndarray, location: Any = 0) -> None:
-        self.standard, self.arguments = standard, arguments
-        self.scale, self.location = scale, location
+    standard: Any
+
+    def __init__(self, arguments: Any, scale: Any, location: Any = 0) -> None:
+        self.arguments, self.scale, self.location = arguments, scale, location
 
     def quantile(self, q: float) -> np.ndarray:
         if not self.arguments or np.size(self.arguments[0]) == 1:
@@ -37,24 +40,51 @@ class Continuous(Law):
             )
         return self.scale * np.exp(logs).reshape(shapes.shape)
 
-    def sample(self, generator: Any, n_draws: int) -> np.ndarray:
-        size = n_draws, *self.scale.shape
-        draws = self.standard.rvs(*self.arguments, size=size, random_state=generator)
-        return self.location + self.scale * draws
-
-    def log_density(self, y: np.ndarray) -> np.ndarray:
-        x = (y - self.location) / self.scale
-        return self.standard.logpdf(x, *self.arguments) - np.log(self.scale)
-
     def tails(self, y: np.ndarray) -> Tails:
         x = (y - self.location) / self.scale
         return self.standard.cdf(x, *self.arguments), 0.0, self.standard.sf(x, *self.arguments)
+
+
+class Normal(Continuous):
+    standard = stats.norm
+
+    def sample(self, generator: Any, n_draws: int) -> np.ndarray:
+        draws = generator.standard_normal((n_draws, *self.location.shape))
+        return self.location + self.scale * draws
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        return -0.5 * ((y - self.location) / self.scale) ** 2 - (np.log(self.scale) + _LOG_ROOT)
+
+
+class GammaAmounts(Continuous):
+    standard = stats.gamma
+
+    def sample(self, generator: Any, n_draws: int) -> np.ndarray:
+        return self.scale * generator.standard_gamma(*self.arguments, (n_draws, *self.scale.shape))
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        x, (shape,) = y / self.scale, self.arguments
+        return shape * np.log(x) - x - np.log(y) - gammaln(shape)
+
+
+class WaldAmounts(Continuous):
+    standard = stats.invgauss
+
+    def sample(self, generator: Any, n_draws: int) -> np.ndarray:
+        (mean,) = self.arguments
+        return self.scale * generator.wald(mean, 1.0, (n_draws, *mean.shape))
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        x, (mean,) = y / self.scale, self.arguments
+        return -0.5 * (x / mean - 1) ** 2 / x - 1.5 * np.log(x) - (np.log(self.scale) + _LOG_ROOT)
 
 
 class Counted(Law):
     """A count of SciPy's, divided by `units`."""
 
     standard: Any
+    #: The method of a NumPy generator that draws it.
+    drawn_by: str
 
     def __init__(self, likelihood: Likelihood, eta: np.ndarray, mean: Any, units: Any) -> None:
         self.likelihood, self.eta, self.mean, self.units = likelihood, eta, mean, units
@@ -83,7 +113,7 @@ class Counted(Law):
 
     def sample(self, generator: Any, n_draws: int) -> np.ndarray:
         size = n_draws, *self.mean.shape
-        return self.standard.rvs(*self.arguments(), size=size, random_state=generator) / self.units
+        return getattr(generator, self.drawn_by)(*self.arguments(), size) / self.units
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
         # The loss is exact far in the tails, and the gamma function extends it between counts.
@@ -105,7 +135,7 @@ def _whole(values: Any, name: str) -> np.ndarray:
 
 
 class PoissonCounts(Counted):
-    standard = stats.poisson
+    standard, drawn_by = stats.poisson, "poisson"
 
     def arguments(self) -> tuple[Any, ...]:
         return (self.units * self.mean,)
@@ -122,11 +152,11 @@ class PoissonCounts(Counted):
         return np.searchsorted(gammainccinv(counts + 1, q), arguments[0])
 
     def log_saturated(self, y: np.ndarray, count: np.ndarray) -> Any:
-        return xlogy(count, count) - count - gammaln(count + 1)
+        return tabulated(lambda n: xlogy(n, n) - n - gammaln(n + 1), count)
 
 
 class NegativeBinomialCounts(Counted):
-    standard = stats.nbinom
+    standard, drawn_by = stats.nbinom, "negative_binomial"
 
     def arguments(self) -> tuple[Any, ...]:
         theta = self.likelihood.parameters[0]
@@ -139,13 +169,17 @@ class NegativeBinomialCounts(Counted):
     def log_density(self, y: np.ndarray) -> np.ndarray:
         theta = self.likelihood.parameters[0]
         count, size = y * self.units, theta * self.units
-        ways = -np.log(count + size) - betaln(count + 1, size)
+
+        def log_ways(n: np.ndarray) -> np.ndarray:
+            return -np.log(n + size) - betaln(n + 1, size)
+
+        ways = log_ways(count) if np.ndim(size) else tabulated(log_ways, count)
         odds = self.mean / theta
         return ways + xlogy(count, odds) - (count + size) * np.log1p(odds)
 
 
 class BinomialCounts(Counted):
-    standard = stats.binom
+    standard, drawn_by = stats.binom, "binomial"
 
     def arguments(self) -> tuple[Any, ...]:
         return _whole(self.units, "sample_weight"), self.mean
@@ -254,12 +288,11 @@ def law_of(
         return Given(family.distribution(mean, spread), mean.shape)
     match family._equivalent():
         case families.Gaussian():
-            return Continuous(stats.norm, (), np.broadcast_to(np.sqrt(spread), mean.shape), mean)
+            return Normal((), np.sqrt(spread), mean)
         case families.Gamma():
-            return Continuous(stats.gamma, (1 / spread,), mean * spread)
+            return GammaAmounts((1 / spread,), mean * spread)
         case families.InverseGaussian():
-            scale = np.broadcast_to(1 / spread, mean.shape)
-            return Continuous(stats.invgauss, (mean * spread,), scale)
+            return WaldAmounts((mean * spread,), 1 / spread)
         case families.Poisson():
             return PoissonCounts(likelihood, eta, mean, 1 / spread)
         case families.NegativeBinomial():

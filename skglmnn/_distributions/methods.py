@@ -1,6 +1,7 @@
 """The estimators' methods that need the distribution of y, not just its mean."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from .._input.targets import code_target, read_target, read_weights
+from .._numba.threads import parallel_map
 from .._parameters import check_integer, check_number, check_option
+
+_CHUNK_CELLS = 2**15
 
 
 def _predicts_quantities(model: Any) -> bool:
@@ -27,6 +31,17 @@ def _warn_of_unfounded_spread(model: Any) -> None:
             "estimate of the spread of y may be far off. With few rows, use a GLM.",
             stacklevel=4,
         )
+
+
+def _chunks(n_rows: int, width: int) -> list[slice]:
+    step = max(1, _CHUNK_CELLS // width)
+    return [slice(start, start + step) for start in range(0, n_rows, step)]
+
+
+def _joined(function: Callable[[slice], Any], chunks: list[slice], n_threads: int) -> np.ndarray:
+    """Stack a function's results. Chunks stay in the cache, and NumPy lets threads share them."""
+    parts = parallel_map(function, chunks, n_threads)
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 class Observed(NamedTuple):
@@ -60,8 +75,9 @@ class Observed(NamedTuple):
             raise ValueError(f"y has {y.shape[1]} columns, but the model predicts {n_targets}.")
         return cls(y, eta, 1.0 if weight is None else weight[:, None], rows, n_rows)
 
-    def spread(self, values: np.ndarray, fill: float) -> np.ndarray:
-        """Return a result for every row of X, with `fill` for those of weight zero."""
+    def map(self, function: Callable[[slice], Any], fill: float, n_threads: int) -> np.ndarray:
+        """Apply a function to these rows; the others of X, of weight zero, get `fill`."""
+        values = _joined(function, _chunks(*self.eta.shape), n_threads)
         if self.rows is not None:
             values, kept = np.full((self.n_rows, values.shape[1]), fill), values
             values[self.rows] = kept
@@ -71,18 +87,22 @@ class Observed(NamedTuple):
 class PredictiveMixin:
     """Quantiles, intervals, draws, likelihoods and residuals, at the fitted parameters."""
 
-    def _law(self: Any, eta: np.ndarray, weight: Any) -> Any:
+    def _laws(self: Any, eta: np.ndarray, weight: Any) -> Callable[[slice], Any]:
+        """Return a function from some of the rows to their distribution."""
         from .laws import law_of
 
         _warn_of_unfounded_spread(self)
-        return law_of(self._likelihood, eta, self.dispersion_, weight, "classes_" in vars(self))
+        fixed, classifies = self._likelihood, "classes_" in vars(self)
+        return lambda rows: law_of(
+            fixed, eta[rows], self.dispersion_, weight[rows] if np.ndim(weight) else 1.0, classifies
+        )
 
-    def _law_at(self: Any, X: Any, sample_weight: Any) -> Any:
+    def _eta_and_weight(self: Any, X: Any, sample_weight: Any) -> tuple[np.ndarray, Any]:
         eta = self._predict(X)
         weight = read_weights(sample_weight, len(eta))
         if weight is not None and not weight.all():
             raise ValueError("A row with a sample_weight of zero has no distribution: drop it.")
-        return self._law(eta, 1.0 if weight is None else weight[:, None])
+        return eta, 1.0 if weight is None else weight[:, None]
 
     @available_if(_predicts_quantities)
     def predict_quantile(self, X: Any, q: Any = 0.5, sample_weight: Any = None) -> np.ndarray:
@@ -106,7 +126,7 @@ class PredictiveMixin:
         levels = np.asarray(q, dtype=np.float64)
         if levels.ndim > 1 or levels.size == 0 or not ((levels > 0) & (levels < 1)).all():
             raise ValueError(f"q must be one or more numbers above 0 and below 1; got {q!r}.")
-        law = self._law_at(X, sample_weight)
+        law = self._laws(*self._eta_and_weight(X, sample_weight))(slice(None))
         quantiles = np.stack([law.quantile(level) for level in levels.ravel()], axis=-1)
         quantiles = quantiles[:, 0] if quantiles.shape[1] == 1 else quantiles
         return quantiles if levels.ndim else quantiles[..., 0]
@@ -158,14 +178,23 @@ class PredictiveMixin:
         """
         if n_draws is not None:
             check_integer("n_draws", n_draws)
-        law = self._law_at(X, sample_weight)
-        draws = law.sample(as_generator(random_state), n_draws or 1).transpose(1, 2, 0)
+        eta, weight = self._eta_and_weight(X, sample_weight)
+        law_at, generator = self._laws(eta, weight), as_generator(random_state)
+        chunks = _chunks(len(eta), eta.shape[1] * (n_draws or 1))
+        # Each chunk has a stream of its own, so the draws are the same on any number of threads.
+        seed = generator.integers(2**63, size=2).tolist() if len(chunks) > 1 else None
+
+        def draw(rows: slice) -> np.ndarray:
+            own = generator if seed is None else np.random.default_rng([*seed, rows.start])
+            return law_at(rows).sample(own, n_draws or 1).transpose(1, 2, 0)
+
+        draws = _joined(draw, chunks, self._threads)
         if "classes_" in vars(self) and draws.shape[1] == 1:
             draws = self.classes_.take(draws)
         draws = draws[:, 0] if draws.shape[1] == 1 else draws
         return draws if n_draws else draws[..., 0]
 
-    def log_likelihood(self, X: Any, y: Any, sample_weight: Any = None) -> np.ndarray:
+    def log_likelihood(self: Any, X: Any, y: Any, sample_weight: Any = None) -> np.ndarray:
         """Return each row's log density or log probability, with all constants.
 
         Parameters
@@ -184,7 +213,8 @@ class PredictiveMixin:
             The values, whose sum is the log-likelihood at `dispersion_`.
         """
         seen = Observed.read(self, X, y, sample_weight)
-        return seen.spread(self._law(seen.eta, seen.weight).log_density(seen.y), 0.0)
+        law_at = self._laws(seen.eta, seen.weight)
+        return seen.map(lambda rows: law_at(rows).log_density(seen.y[rows]), 0.0, self._threads)
 
     def residuals(
         self: Any, X: Any, y: Any, sample_weight: Any = None, kind: str = "deviance",
@@ -217,15 +247,18 @@ class PredictiveMixin:
 
         check_option("kind", kind, ("deviance", "pearson", "response", "quantile"))
         seen = Observed.read(self, X, y, sample_weight)
+        y, eta, weight = seen[:3]
         if kind == "quantile":
-            law = self._law(seen.eta, seen.weight)
-            values = residuals.quantile(law, seen.y, as_generator(random_state))
-        else:
-            values = getattr(residuals, kind)(self._likelihood, seen.y, seen.eta)
-            values = (
-                values if kind == "response" or sample_weight is None else values * seen.weight**0.5
-            )
-        return seen.spread(values, np.nan)
+            law_at, shares = self._laws(eta, weight), as_generator(random_state).random(y.shape)
+
+        def of_rows(rows: slice) -> np.ndarray:
+            if kind == "quantile":
+                return residuals.quantile(law_at(rows), y[rows], shares[rows])
+            values = getattr(residuals, kind)(self._likelihood, y[rows], eta[rows])
+            is_weighted = kind != "response" and sample_weight is not None
+            return values * np.sqrt(weight[rows]) if is_weighted else values
+
+        return seen.map(of_rows, np.nan, self._threads)
 
 
 def as_generator(random_state: Any) -> Any:

@@ -15,7 +15,7 @@ def response(likelihood: Likelihood, y: np.ndarray, eta: np.ndarray) -> np.ndarr
         y = y == np.arange(eta.shape[1])
     elif isinstance(likelihood.family, Tobit):
         y = CensoredNormal(likelihood, eta).censor(y)
-    return y - likelihood.mean(eta)
+    return y - (eta if likelihood.is_quadratic else likelihood.mean(eta))
 
 
 def pearson(likelihood: Likelihood, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
@@ -47,10 +47,12 @@ def deviance(likelihood: Likelihood, y: np.ndarray, eta: np.ndarray) -> np.ndarr
     return np.copysign(np.sqrt(2 * loss.clip(0)), response(likelihood, y, eta))
 
 
-def quantile(law: Any, y: np.ndarray, generator: Any) -> np.ndarray:
-    """Return Dunn and Smyth's residuals, from the nearer tail so that far ones stay exact."""
+def quantile(law: Any, y: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """Return Dunn and Smyth's residuals, from the nearer tail so that far ones stay exact.
+
+    `share` is uniform noise, which spreads a point mass.
+    """
     below, at, above = law.tails(y)
-    share = generator.random(y.shape)
     below, above = below + share * at, above + (1 - share) * at
     size = ndtri(np.minimum(below, above).clip(np.finfo(np.float64).tiny))
     return np.where(below < above, size, -size)

@@ -3,21 +3,15 @@
 Everything is a sum over that number. x is in units of the gamma's scale, and above zero.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy.special import gammainc, gammaincc, gammaincinv, gammaln
 
+from .interpolation import tabulated
+
 _CHUNK_TERMS = 2**15
-
-
-def _of_counts(function: Callable[[np.ndarray], np.ndarray], counts: np.ndarray) -> np.ndarray:
-    """Apply a function to whole numbers, through a table where they repeat."""
-    most = counts[:, -1].max()
-    if not most < counts.size / 2:
-        return function(counts)
-    return function(np.arange(most + 1)).take(counts.astype(np.intp))
 
 
 def _series(x: np.ndarray, rate: np.ndarray, shape: float) -> Iterator[tuple[Any, ...]]:
@@ -38,7 +32,7 @@ def _series(x: np.ndarray, rate: np.ndarray, shape: float) -> Iterator[tuple[Any
         terms = np.arange(lengths[rows].max())
         counts = first[rows, None] + spacing[rows, None] * terms
         log_weights = counts * log_rate[rows, None] + constant[rows, None]
-        log_weights -= _of_counts(lambda count: gammaln(count + 1), counts)
+        log_weights -= tabulated(lambda count: gammaln(count + 1), counts)
         yield rows, counts, log_weights, terms < lengths[rows, None]
 
 
@@ -47,7 +41,7 @@ def log_density(x: np.ndarray, rate: np.ndarray, shape: float) -> np.ndarray:
     total, growth = np.empty(len(x)), shape * np.log(x)
     for rows, counts, terms, _ in _series(x, rate, shape):
         terms += counts * growth[rows, None]
-        terms -= _of_counts(lambda count: gammaln(count * shape), counts)
+        terms -= tabulated(lambda count: gammaln(count * shape), counts)
         largest = terms.max(axis=1)
         terms -= largest[:, None]
         total[rows] = largest + np.log(np.einsum("ij->i", np.exp(terms.clip(-700), out=terms)))
