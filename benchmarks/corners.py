@@ -37,7 +37,7 @@ def formats(dense):
 
 def seconds(function, *given):
     # On many rows the pause before timing must outlast a peer's spinning threads.
-    return best_time(lambda: function(*given), 0.15 if given[0].shape[0] > 1000 else 0.01)[0]
+    return best_time(lambda: function(*given), 0.15 if given[0].shape[0] > 1000 else 0.03)[0]
 
 
 def compare(work, method, ours, peer):

@@ -166,7 +166,7 @@ class SparseSource(Source):
     def for_prediction(self, has_factors: bool) -> Source:
         if not self.is_small:
             return self
-        return Source(self.X.astype(np.float64, copy=False).toarray(), self.labels)
+        return Source(np.asarray(self.X.toarray(), np.float64), self.labels)
 
 
 class FrameSource(Source):

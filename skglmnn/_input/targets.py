@@ -102,6 +102,9 @@ def find_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def encode_classes(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Return each row's number among known classes."""
+    is_whole = y.dtype.kind in "biu" and classes.dtype.kind in "biu"
+    if is_whole and classes[0] == 0 <= y.min() and y.max() <= classes[-1] == len(classes) - 1:
+        return y.astype(np.intp, copy=False)
     present, codes = find_classes(y)
     if np.array_equal(present, classes):
         return codes
