@@ -12,11 +12,21 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from common import arguments, best_time, report
-from corners_peers import FAMILIES, GENERATOR, MLP_FAMILIES, STEPS, glm_peer, network_peer
+from corners_peers import (
+    FAMILIES,
+    GENERATOR,
+    MLP_FAMILIES,
+    STEPS,
+    glm_peer,
+    network_peer,
+    search_peers,
+    statsmodels_fit,
+    with_intercept,
+)
 from glm_data import correlated, target
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 
-from skglmnn import DeepGLMNetwork, GLMClassifier, GLMRegressor
+from skglmnn import DeepGLMNetwork, GLMClassifier, GLMClassifierCV, GLMRegressor, GLMRegressorCV
 
 PREDICTIONS = "predict", "predict_proba", "predict_log_proba", "decision_function"
 RATIOS = collections.defaultdict(list)
@@ -74,7 +84,16 @@ def own_methods(work, family, ours, X, y, predicting, remembered):
             compare(work, method, own, predicting + remembered[method])
 
 
-def sweep(n_rows, families, contestants):
+def race_partial_fit(work, ours, peer, X, y):
+    if hasattr(peer, "partial_fit"):
+        options = {"classes": np.unique(y)} if is_classifier(ours) else {}
+        calls = [functools.partial(clone(m).partial_fit, **options) for m in (ours, peer)]
+        for call in calls:
+            call(X[:200], y[:200])
+        compare(work, "partial_fit", *(seconds(call, X, y) for call in calls))
+
+
+def sweep(families, contestants, n_rows):
     dense = correlated(n_rows, 8, seed=3)
     given = formats(dense)
     for family in families:
@@ -85,6 +104,8 @@ def sweep(n_rows, families, contestants):
             predicting = times.get("predict_proba", times["predict"])
             own_methods(work, family, ours, X, y, predicting, remembered)
             if hasattr(ours, "transform"):
+                race_partial_fit(work, ours, peer, X, y)
+                ours.transform(X)
                 compare(work, "transform", seconds(ours.transform, X), predicting)
 
 
@@ -104,18 +125,102 @@ def networks(family, form, n_epochs):
     return ours, network_peer(family, form, **settings)
 
 
+def race(work, method, X, ours, peer):
+    ours(X[:200])
+    compare(work, method, seconds(ours, X), seconds(peer, X))
+
+
+def inference(n_rows):
+    dense = correlated(n_rows, 8, seed=3)
+    for family in (family for family in FAMILIES if family != "tobit"):
+        y = target(dense, "logit" if family == "cloglog" else family)
+        for name, X in formats(dense).items():
+            if name in ("C", "CSR", "categories"):
+                race_inference(f"{n_rows:,} {name} {family}", family, X, y)
+
+
+def race_inference(work, family, X, y):
+    model, fits = glms(family, None)[0], {}
+
+    def ours(X):
+        fits["ours"] = model.fit(X, y[: X.shape[0]]).summary(X, y[: X.shape[0]])
+        return str(fits["ours"])
+
+    def peer(X):
+        fits["peer"] = statsmodels_fit(family, X, y)
+        return str(fits["peer"].summary())
+
+    race(work, "fit and summary", X, ours, peer)
+    summary, fit = fits["ours"], fits["peer"]
+    if hasattr(fit, "get_margeff"):
+        # statsmodels fails on the contrasts of a multinomial model.
+        has_dummies = "categories" in work and family != "multinomial"
+        race(
+            work,
+            "marginal_effects",
+            X,
+            summary.marginal_effects,
+            lambda X: fit.get_margeff(dummy=has_dummies),
+        )
+    if family != "multinomial":
+        race(
+            work, "mean_interval", X, summary.mean_interval,
+            lambda X: fit.get_prediction(with_intercept(X)).conf_int(),
+        )  # fmt: skip
+
+
+def searches(n_rows):
+    dense = correlated(n_rows, 8, seed=3)
+    for family in MLP_FAMILIES:
+        for name, X in formats(dense).items():
+            if name in ("C", "CSC"):
+                race_searches(f"{n_rows:,} {name} {family}", family, X, target(dense, family))
+
+
+def race_searches(work, family, X, y):
+    model = glms(family, None)[0].set_params(l1_ratio=1)
+    alphas = model.path(X, y, alphas=100 if len(y) < 1000 else 10).alphas
+    search = GLMClassifierCV if is_classifier(model) else functools.partial(GLMRegressorCV, family)
+    search = search(alphas=alphas, l1_ratio=1, cv=3)
+    path, peer = search_peers(family, alphas, len(y))
+    race(
+        work,
+        "cross-validated fit",
+        X,
+        lambda X: search.fit(X, y[: X.shape[0]]),
+        lambda X: peer.fit(X, y),
+    )
+    if path:
+        race(
+            work,
+            "path",
+            X,
+            lambda X: model.path(X, y[: X.shape[0]], alphas=alphas),
+            lambda X: path(X, y),
+        )
+
+
+def network_sweep(n_rows):
+    sweep(MLP_FAMILIES, functools.partial(networks, n_epochs=max(1, 20_000 // n_rows)), n_rows)
+
+
+KINDS = {
+    "glm": functools.partial(sweep, FAMILIES, glms),
+    "network": network_sweep,
+    "inference": inference,
+    "searches": searches,
+}
 CASES = {
-    "glm_small": (200, FAMILIES, glms),
-    "glm_large": (1_000_000, FAMILIES, glms),
-    "network_small": (200, MLP_FAMILIES, functools.partial(networks, n_epochs=100)),
-    "network_large": (1_000_000, MLP_FAMILIES, functools.partial(networks, n_epochs=1)),
+    f"{kind}_{size}": functools.partial(function, n_rows)
+    for kind, function in KINDS.items()
+    for size, n_rows in (("small", 200), ("large", 1_000_000))
 }
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for case in arguments(__doc__, CASES).cases:
         RATIOS.clear()
-        sweep(*CASES[case])
+        CASES[case]()
         for method, ratios in RATIOS.items():
             print(
                 f"{case} {method}: {len(ratios)} cases, from {min(ratios):.1f}x, median "

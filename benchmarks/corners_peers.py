@@ -1,14 +1,22 @@
 """The nearest peer for each family, and what its users add to get skglmnn's other methods."""
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 import scipy.special
 import statsmodels.api as sm
-from glum import GeneralizedLinearRegressor, TweedieDistribution
+from glum import GeneralizedLinearRegressor, GeneralizedLinearRegressorCV, TweedieDistribution
 from scipy import stats
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LinearRegression, LogisticRegression, TweedieRegressor
+from sklearn.linear_model import (
+    LassoCV,
+    LinearRegression,
+    LogisticRegression,
+    LogisticRegressionCV,
+    TweedieRegressor,
+    lasso_path,
+)
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -21,7 +29,34 @@ MLP_FAMILIES = "gaussian", "poisson", "logit", "multinomial"
 
 
 def with_intercept(X):
+    if isinstance(X, pd.DataFrame) and X.dtypes.iloc[0] == "category":
+        X = pd.get_dummies(X, drop_first=True, dtype=float)
     return sm.add_constant(X.toarray() if sp.issparse(X) else np.asarray(X), has_constant="add")
+
+
+def statsmodels_fit(family, X, y):
+    design, kinds, log = with_intercept(X), sm.families, sm.families.links.Log()
+    if family == "gaussian":
+        return sm.OLS(y, design).fit()
+    special = {"poisson": sm.Poisson, "negative_binomial": sm.NegativeBinomial, "logit": sm.Logit}
+    special |= {"probit": sm.Probit, "multinomial": sm.MNLogit}
+    if family in special:
+        return special[family](y, design).fit(disp=0)
+    own = {"gamma": kinds.Gamma(log), "inverse_gaussian": kinds.InverseGaussian(log)}
+    own |= {"tweedie": kinds.Tweedie(log, 1.5), "cloglog": kinds.Binomial(kinds.links.CLogLog())}
+    return sm.GLM(y, design, own[family]).fit()
+
+
+def search_peers(family, alphas, n_rows):
+    """Return a function for the lasso path, or None, and a cross-validating estimator."""
+    if family == "gaussian":
+        return lambda X, y: lasso_path(X, y - y.mean(), alphas=alphas), LassoCV(alphas=alphas, cv=3)
+    if family == "multinomial":
+        options = {"l1_ratios": [1], "solver": "saga", "scoring": "neg_log_loss", "tol": 1e-3}
+        return None, LogisticRegressionCV(alphas=alphas * n_rows, cv=3, **options)
+    options = {"family": "binomial" if family == "logit" else family, "l1_ratio": 1}
+    path = GeneralizedLinearRegressor(alpha_search=True, alpha=alphas.tolist(), **options)
+    return path.fit, GeneralizedLinearRegressorCV(alphas=alphas, cv=3, **options)
 
 
 class StatsmodelsBinary(ClassifierMixin, BaseEstimator):
@@ -29,11 +64,7 @@ class StatsmodelsBinary(ClassifierMixin, BaseEstimator):
         self.link = link
 
     def fit(self, X, y):
-        if self.link == "probit":
-            self.fit_ = sm.Probit(y, with_intercept(X)).fit(disp=0)
-        else:
-            family = sm.families.Binomial(sm.families.links.CLogLog())
-            self.fit_ = sm.GLM(y, with_intercept(X), family).fit()
+        self.fit_ = statsmodels_fit(self.link, X, y)
         return self
 
     def predict_proba(self, X):

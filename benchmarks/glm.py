@@ -1,11 +1,9 @@
 """Unpenalised and ridge GLMs beside scikit-learn, glum and statsmodels."""
 
-import tracemalloc
-
 import glum
 import numpy as np
 import statsmodels.api as sm
-from common import arguments, best_time
+from common import arguments
 from glm_data import correlated, images, policies, target
 from glm_race import POWERS, fitted, objective, race
 from sklearn.compose import make_column_transformer
@@ -154,43 +152,10 @@ def small(folder):
         ridge_race(f"500 x 20 {family}", family, X, target(X, family), 3, alpha=1e-2)
 
 
-def fit_cost(X, y, **options):
-    """Return a classifier's seconds to fit, and the bytes that the fit adds."""
-    model = GLMClassifier(**options).fit(X, y)
-    seconds = best_time(lambda: model.fit(X, y))[0]
-    tracemalloc.start()
-    model.fit(X, y)
-    added = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return seconds, added
-
-
-def growth(folder):
-    def cost(rows=100_000, columns=50, levels=0, classes=2):
-        X, rng = correlated(rows, columns), np.random.default_rng(0)
-        y = target(X, "logit")
-        if classes > 2:
-            eta = X @ rng.normal(0, columns**-0.5, (columns, classes))
-            y = (eta + rng.gumbel(size=eta.shape)).argmax(axis=1)
-        if levels:
-            X[:, 0] = rng.integers(levels, size=rows)
-        ridge = 1e-4 if levels else 0.0  # rare levels would separate the classes
-        seconds, added = fit_cost(X, y, alpha=ridge, categorical_features=[0] if levels else None)
-        return seconds, added, X.nbytes
-
-    for name, size in {"rows": 500_000, "columns": 50, "levels": 1000, "classes": 5}.items():
-        usual, large = cost(**{name: size}), cost(**{name: 10 * size})
-        time, memory, _ = np.divide(large, usual)
-        print(
-            f"ten times {size:,} {name}: {time:.1f} times as long, {memory:.1f} times the memory; "
-            f"the fit adds {usual[1] / usual[2]:.1%} of X, then {large[1] / large[2]:.1%}"
-        )
-
-
 CASES = {
     "tall": tall(500_000, 50),
     "broad": tall(100_000, 300),
-    **{case.__name__: case for case in (layouts, insurance, classes, pixels, small, growth)},
+    **{case.__name__: case for case in (layouts, insurance, classes, pixels, small)},
 }
 
 if __name__ == "__main__":

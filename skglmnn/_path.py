@@ -98,6 +98,13 @@ def follow_path(
 ) -> Iterator[tuple[int, Solution]]:
     """Yield each alpha's index and solution, from the strongest penalty to the weakest."""
     solver, order = None, np.argsort(-alphas, kind="stable")
+    if task.likelihood.is_quadratic and len(alphas) > 2 and not shape.is_bounded:
+        traced = Solver(task.rows, task.likelihood, **options).trace(
+            shape.at(1.0, l1_ratio), alphas[order]
+        )
+        yield from zip(order.tolist(), traced, strict=False)
+        if not len(order := order[len(traced) :]):
+            return
     # Least squares moves in step with alpha, and other losses more nearly with its log.
     with np.errstate(divide="ignore", invalid="ignore"):
         steps = np.diff(alphas[order] if task.likelihood.is_quadratic else np.log(alphas[order]))
@@ -118,9 +125,14 @@ def gather_path(
     is_sparse, intercepts = task.rows.design.is_sparse, np.empty((len(alphas), task.k))
     lines: list[Any] = [None] * len(alphas)
     for index, solution in solutions:
-        intercepts[index], line = solution.coef[0], solution.coef[1:].T.reshape(1, -1)
-        lines[index] = sp.csr_array(line) if is_sparse else line
-    coefs: Any = sp.vstack(lines, format="csr") if is_sparse else np.vstack(lines)
+        intercepts[index], line = solution.coef[0], solution.coef[1:].T.ravel()
+        lines[index] = (line[kept := np.flatnonzero(line)], kept) if is_sparse else line
+    if is_sparse:
+        starts = np.cumsum([0, *(len(kept) for _, kept in lines)])
+        parts = *map(np.concatenate, zip(*lines, strict=True)), starts
+        coefs: Any = sp.csr_array(parts, shape=(len(alphas), len(line)))
+    else:
+        coefs = np.array(lines)
     if task.k > 1:
         coefs = (coefs.tocoo() if is_sparse else coefs).reshape(len(alphas), task.k, -1)
     intercepts = intercepts if task.k > 1 else intercepts[:, 0]

@@ -139,3 +139,20 @@ def test_select_from_model():
         GLMRegressorCV("poisson", one_standard_error=True),
     ):
         assert_array_equal(SelectFromModel(model).fit(X, y).get_support(indices=True), [0, 1])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_least_squares_path_is_its_fits_one_by_one(seed):
+    rng = np.random.default_rng(seed)
+    n, p = rng.choice([15, 60, 300]), rng.integers(2, 30)
+    X = rng.normal(size=(n, p)).cumsum(axis=1) * rng.lognormal(size=p) + 20 * (seed % 2)
+    X[:, -1] = X[:, 0] if seed % 3 == 0 else X[:, -1]
+    y, weight = X[:, :4].sum(axis=1) + rng.normal(size=n), rng.gamma(2, size=n)
+    factors = np.append([0.0, 2.0] if seed % 4 == 1 else [1.0, 1.0], np.ones(p - 2))
+    model = GLMRegressor(
+        l1_ratio=[1, 1, 0.5, 0][seed // 3], fit_intercept=seed % 5 > 0, penalty_factor=factors
+    )
+    path = model.path(X, y, 20, weight)
+    for alpha, coef, intercept in zip(path.alphas, path.coefs, path.intercepts, strict=True):
+        model.set_params(alpha=alpha, tol=1e-12).fit(X, y, weight)
+        assert_allclose(X @ coef + intercept, model.predict(X), atol=1e-6 * y.std())

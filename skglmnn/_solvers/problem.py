@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._numba.jit import Vector, summing_kernel
+from .._numba.jit import Matrix, Vector, summing_kernel
 from ..families._likelihood import Likelihood
 from .rows import DIAGONAL, EXACT, Request, Sums
 from .sweep import PEARSON, TOTAL_EXTRA_CURVATURE, TOTAL_EXTRA_GRADIENT, TOTAL_LOSS
@@ -163,17 +163,29 @@ class Quadratic(Problem):
         return Point(theta, loss, gradient, sums, request and EXACT)
 
 
+@summing_kernel
+def _loss_change(gram: Matrix, slope: Vector, shifts: Vector, base: float, coef: Vector) -> float:
+    """Return the loss at coef, for uncentred columns, less that of the intercept `base` alone."""
+    moved = coef[0] - base
+    for j in range(1, len(coef)):
+        moved += shifts[j] * coef[j]
+    total = 0.0
+    for i in range(len(coef)):
+        change = coef[i] if i else moved
+        if change != 0:
+            pull = gram[i, 0] * moved
+            for j in range(1, len(coef)):
+                pull += gram[i, j] * coef[j]
+            total += change * (slope[i] + 0.5 * pull)
+    return total
+
+
 def least_squares_loss(rows: Any, likelihood: Likelihood) -> Callable[[np.ndarray], float]:
     """Return the mean loss as a function of the coefficients, which never visits the rows again."""
     rows = rows.centred(rows.design.suggest_centre())
     shifts, problem = rows.design.shifts(), Problem(rows, likelihood, 1, True, 1)
     base = np.zeros(problem.size)
     base[0] = rows.target_sums(1, False)[0] * problem.weight_scale
-    quadratic = Quadratic(problem, base)
-
-    def loss(coef: np.ndarray) -> float:
-        theta = coef.flatten()
-        theta[0] += (shifts * theta).sum()
-        return quadratic.evaluate(theta).loss
-
-    return loss
+    point = problem.evaluate(base, EXACT)
+    given = point.sums.second[0], point.gradient, shifts, base[0]
+    return lambda coef: max(point.loss + _loss_change(*given, coef.ravel()), 0.0)

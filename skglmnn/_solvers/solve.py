@@ -13,10 +13,12 @@ from ..links import Identity
 from .barrier import Barred, eta_edges
 from .choice import MAX_HESSIAN, Chooser
 from .descent import Outcome, Status, Stopping, descend
+from .gram_path import MAX_COLUMNS, trace_path
 from .penalty import Penalty
 from .problem import Point, Problem, Quadratic
 from .quasi_newton import HessianFree, Newton
 from .rank import FullFactor
+from .rows import EXACT
 from .separation import EscapeFinder
 from .start import null_model, other_starts
 from .working_set import WorkingSet
@@ -258,6 +260,28 @@ class Solver:
         coef = guess[self.problem.k : self.problem.n_coef]
         coef *= coef * last[self.problem.k : self.problem.n_coef] > 0
         return guess
+
+    def trace(self, unit: Penalty, alphas: np.ndarray) -> list[Solution]:
+        """Solve for the first of some falling multiples of an unbounded penalty, all at once.
+
+        It may solve none: that takes least squares on few columns, which must not be too close.
+        """
+        problem = self.problem
+        is_suited = problem.likelihood.is_quadratic and problem.size <= MAX_COLUMNS
+        if not is_suited or self.chooser.method == "hessian_free":
+            return []
+        lasso = 0 * unit.ridge if unit.lasso is None else unit.lasso
+        null = problem.evaluate(self.null_theta, EXACT)
+        coefs, losses = trace_path(
+            null, unit.ridge, lasso, alphas[alphas > 0], problem.fit_intercept
+        )
+        if self.shifts is not None:
+            coefs[:, 0] -= np.einsum("ij,j", coefs, self.shifts[:, 0])
+        none = np.zeros(problem.size, dtype=bool)
+        return [
+            Solution(coef, problem.likelihood, "converged", 1, loss, 2 * loss, none, none)
+            for coef, loss in zip(coefs[:, :, None], losses.tolist(), strict=True)
+        ]
 
     def solve(self, penalty: Penalty, tol: float | None = None, stride: float = 0.0) -> Solution:
         """Minimise the loss plus a penalty, to the solver's own tolerance unless one is given.
