@@ -152,7 +152,8 @@ def race_inference(work, family, X, y):
 
     race(work, "fit and summary", X, ours, peer)
     summary, fit = fits["ours"], fits["peer"]
-    if hasattr(fit, "get_margeff"):
+    # On many rows statsmodels' effects take minutes.
+    if hasattr(fit, "get_margeff") and len(y) < 1000:
         # statsmodels fails on the contrasts of a multinomial model.
         has_dummies = "categories" in work and family != "multinomial"
         race(
@@ -160,7 +161,7 @@ def race_inference(work, family, X, y):
             "marginal_effects",
             X,
             summary.marginal_effects,
-            lambda X: fit.get_margeff(dummy=has_dummies),
+            lambda X: (with_intercept(X), fit.get_margeff(dummy=has_dummies)),
         )
     if family != "multinomial":
         race(

@@ -48,7 +48,8 @@ def mean_interval(model: Any, uncertainty: Uncertainty, X: Any, level: float) ->
     design, root = model._schema.design(table), uncertainty.over_slots(model)
     sides, errors = np.array([-width, width]), np.empty(eta.shape)
     for block in blocks(table.n_rows, math.prod(root.shape[1:])):
-        part = design.take(np.arange(block.start, block.stop))
+        is_whole = block.stop - block.start == table.n_rows
+        part = design if is_whole else design.take(np.arange(block.start, block.stop))
         roots = part.multiply(root.reshape(len(root), -1), model._threads)
         roots = roots.reshape(part.n_rows, *root.shape[1:])
         if likelihood.is_multinomial:
@@ -64,9 +65,9 @@ def mean_interval(model: Any, uncertainty: Uncertainty, X: Any, level: float) ->
         errors[block] = lengths(roots)
     if likelihood.is_multinomial:
         return expit(logit(likelihood.mean(eta))[..., None] + errors[..., None] * sides)
-    ends, link = eta[..., None] + errors[..., None] * sides, likelihood.link
+    link, ends = likelihood.link, eta + errors * sides[:, None, None]
     if link.name == "inverse":
         # An interval that reaches the pole has no end on that side.
-        ends = np.where(ends * eta[..., None] > 0, ends, np.copysign(0.0, eta[..., None]))
-    means = np.sort(likelihood.mean(ends.clip(link.eta_min)), axis=-1)
-    return means.clip(*likelihood.family.support[:2])
+        ends = np.where(ends * eta > 0, ends, np.copysign(0.0, eta))
+    means = likelihood.mean(ends.clip(link.eta_min)).clip(*likelihood.family.support[:2])
+    return np.stack([np.minimum(*means), np.maximum(*means)], axis=-1)

@@ -1,6 +1,7 @@
 """A network's shape, and where each of its parts lies in one flat array of weights."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ _BOLD_SIZE = 0.4
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
     """Return zeros that start on a cache line."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     buffer = np.zeros(size + _LINE, dtype)
     start = (-buffer.ctypes.data & 63) // buffer.itemsize
     return buffer[start : start + size].reshape(shape)

@@ -93,7 +93,8 @@ class Member:
         self.steps_taken = self.age = self.epochs_before = 0
         # For lazy updates: one more than each table row's last step, negated once it is touched
         self.stamps = np.ones(shape.shapes[0][0] * recipe.is_lazy, np.int64)
-        self.segments, self._unfaded = _segments(shape, recipe), _segments(shape, recipe)
+        self._unfaded = _segments(shape, recipe)
+        self.segments = self._unfaded.copy()
         self.average_every = 32 if recipe.is_lazy else 4
 
     def _count_shards(self) -> int:
@@ -165,7 +166,7 @@ class Member:
     def _workspace(self) -> tuple[np.ndarray, ...]:
         """The kernel's plan, the layers, where the bins start, and each shard's scratch space."""
         shape, recipe, reserve, plan = self.shape, self.recipe, Allocator(), np.zeros(1, PLAN)
-        most = int(np.clip(2**19 // sum(shape.widths), 1, 256))
+        most = min(max(2**19 // sum(shape.widths), 1), 256)
         shard_rows = max(
             math.ceil(min(recipe.batch_size, recipe.n_rows) / self.n_shards), most // 2, 1
         )

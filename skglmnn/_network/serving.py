@@ -91,7 +91,7 @@ class Server:
         """Each part is an architecture, its saved weights, and its layers' output columns or -1."""
         self.encoder, self.dtype, self.shifts, self.scales = encoder, dtype, shifts, scales
         self.weights = aligned_zeros((sum(shape.size for shape, *_ in parts),), dtype)
-        self.block_rows = int(np.clip(2**18 // sum(parts[0][0].widths), 1, _BLOCK_ROWS))
+        self.block_rows = min(max(2**18 // sum(parts[0][0].widths), 1), _BLOCK_ROWS)
         self.parts, first = [], 0
         for shape, saved, columns in parts:
             shape.pack(saved, self.weights[first:])
@@ -99,7 +99,14 @@ class Server:
             first += shape.size
         self.kernel = _serve_kernel(dtype)
         self.no_features: np.ndarray = np.empty((0, 0), dtype)
-        self.one_row, self.many_rows = self._lay_out(1), self._lay_out(self.block_rows)
+
+    @functools.cached_property
+    def one_row(self) -> tuple[tuple[np.ndarray, ...], int]:
+        return self._lay_out(1)
+
+    @functools.cached_property
+    def many_rows(self) -> tuple[tuple[np.ndarray, ...], int]:
+        return self._lay_out(self.block_rows)
 
     def _lay_out(self, block_rows: int) -> tuple[tuple[np.ndarray, ...], int]:
         stacks, size = [], 0
