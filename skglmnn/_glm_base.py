@@ -118,7 +118,8 @@ class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
         family, rows = solution.likelihood.family, task.rows
         dispersion = getattr(family, "sigma", 1.0) ** 2
         if family.has_dispersion:
-            freedom = rows.n_rows - self.fit_intercept - count_effective(task, solution, penalty)
+            used = self.fit_intercept + count_effective(task, solution, penalty, self._threads)
+            freedom = rows.n_rows - used
             dispersion = solution.pearson * rows.total_weight / freedom if freedom > 0 else np.nan
         self._set_coefficients(
             task.coefficients, solution.likelihood, solution.coef, task.classes,

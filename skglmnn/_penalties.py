@@ -60,7 +60,9 @@ def _spreads(rows: Any, n_threads: int) -> np.ndarray:
     return np.sqrt(np.where(variance > 1e-14 * sums.second.ravel(), variance, 1.0))
 
 
-def count_effective(task: Task, solution: Solution, penalty: Penalty | None) -> float:
+def count_effective(
+    task: Task, solution: Solution, penalty: Penalty | None, n_threads: int
+) -> float:
     """Return the degrees of freedom that the coefficients, without the intercept, use up.
 
     A coefficient that a ridge shrinks uses less than one. Where that matters, it is estimated as
@@ -70,7 +72,7 @@ def count_effective(task: Task, solution: Solution, penalty: Penalty | None) -> 
     if penalty is None or 20 * len(active) < n_rows or not penalty.ridge.any():
         return len(active)
     sums = task.rows.sweep(
-        solution.likelihood, solution.coef, DIAGONAL, 1 / task.rows.total_weight, 1
+        solution.likelihood, solution.coef, DIAGONAL, 1 / task.rows.total_weight, n_threads
     )
     first, ridge = sums.first[:, 0], penalty.ridge[active]
     curvature = np.maximum(sums.second[active, 0] - first[active] ** 2 / first[0], 1e-300)

@@ -276,3 +276,32 @@ def test_separation_among_many_classes(change, name, solver):
         # At the optimum, each class's residuals are orthogonal to the columns.
         residuals = np.eye(20)[y] - probabilities
         assert np.abs(pd.get_dummies(X).to_numpy(float).T @ residuals).max() < 0.02
+
+
+@pytest.mark.parametrize("name", ["gaussian", "poisson", "logit", "multinomial"])
+@pytest.mark.parametrize("change", [None, "repeats", "units", "no intercept"])
+def test_a_wide_ridge_is_the_newton_fit(name, change):
+    rng = np.random.default_rng(0)
+    X, weight = rng.normal(size=(40, 600)), rng.gamma(2, size=40)
+    if change == "repeats":
+        X[1], X[2] = X[0], 0
+    elif change == "units":
+        X[:, 0], X[:, 1] = 1.7e9 + 1e7 * X[:, 0], 300 + X[:, 1]
+    y = rng.integers(2 if name == "logit" else 3, size=40)
+    model = GLMRegressor(name) if name in ("gaussian", "poisson") else GLMClassifier()
+    model.set_params(
+        alpha=0.05, fit_intercept=change != "no intercept", penalty_factor=rng.uniform(1, 3, 600)
+    )
+    expected = clone(model).set_params(solver="newton").fit(X, y, weight)
+    model.set_params(solver="hessian_free").fit(X, y, weight)
+    assert_allclose(model.coef_, expected.coef_, atol=1e-7)
+    assert model.n_iter_ <= 2 or change == "units"
+
+
+def test_a_slow_descent_ends_by_newton_on_any_threads():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(1100, 1200)).cumsum(axis=1), rng.normal(size=1100)
+    one, two = (GLMRegressor(alpha=1e-3, n_threads=n).fit(X, y) for n in (1, 2))
+    assert_array_equal(one.coef_, two.coef_)
+    assert_allclose(one.coef_, Ridge(1.1).fit(X, y).coef_, atol=1e-6)
+    assert one.n_iter_ < 100

@@ -76,7 +76,9 @@ class DenseColumns:
             values = source[rows] if self.by_row else source.T[:, rows].T
         else:
             values = source[rows]
-            if picks is not None:
+            if picks is not None and len(picks) > 64 and len(self._runs) == 2:
+                values = values[:, picks[0] : picks[-1] + 1]
+            elif picks is not None:
                 # Along a row first, as each of its cache lines may hold several of the picks.
                 values = (
                     values.take(picks, axis=1)

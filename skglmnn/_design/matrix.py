@@ -32,6 +32,7 @@ Second = Literal[None, "squares", "single", "double"]
 _CHUNK_WORK = 400_000
 _CALL_WORK = 2e8
 _MAX_CHUNKS = 64
+_MANY_COLUMNS = 1000
 
 
 @kernel
@@ -70,10 +71,10 @@ def _reduce_rows(
 
 
 @kernel
-def _lies_far_from_zero(quantiles: Matrix) -> bool:
+def _lies_far_from_zero(quantiles: Matrix, spreads: float) -> bool:
     far = False
     for j in range(quantiles.shape[1]):
-        far |= abs(quantiles[1, j]) > 2 * (quantiles[2, j] - quantiles[0, j])
+        far |= abs(quantiles[1, j]) > spreads * (quantiles[2, j] - quantiles[0, j])
     return far
 
 
@@ -149,7 +150,7 @@ class Design:
     def quantiles(self) -> np.ndarray:
         """Return a low value, the median and a high value of each dense column, from a few rows."""
         assert self.dense is not None
-        count = min(self.n_rows, 31 if self.n_dense <= 1000 else 7)
+        count = min(self.n_rows, 31 if self.n_dense <= _MANY_COLUMNS else 7)
         values = self.dense.spaced_rows(count).astype(np.float64, order="C")
         values.sort(axis=0)
         return values.take([count // 8, count // 2, count - 1 - count // 8], axis=0)
@@ -162,7 +163,9 @@ class Design:
         if self.dense is None:
             return self._sparse_centre() if self.is_sparse and self.n_rows > 1 else None
         quantiles = self.quantiles()
-        return quantiles[1] if _lies_far_from_zero(quantiles) else None
+        # Among thousands of columns, a few rows make some spread look small by chance.
+        is_far = _lies_far_from_zero(quantiles, 2.0 if self.n_dense <= _MANY_COLUMNS else 10.0)
+        return quantiles[1] if is_far else None
 
     def _sparse_centre(self) -> np.ndarray | None:
         """A column far from zero for its spread has no zeros, so it can be centred as it is."""

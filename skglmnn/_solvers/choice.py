@@ -1,6 +1,7 @@
 """Choosing the model of the loss that reaches the optimum soonest."""
 
 import functools
+import math
 from typing import Any
 
 from .active_set import ActiveSet
@@ -13,6 +14,8 @@ from .working_set import WorkingSet, gram_pays
 
 #: The most coefficients for which a whole Hessian is ever formed (200 MB).
 MAX_HESSIAN = 5000
+# Without separation the classes' blocks need 10 to 25 steps.
+_BLOCK_STEPS = 30
 
 
 def hessian_pays(problem: Problem, penalty: Penalty) -> bool:
@@ -49,10 +52,18 @@ class Chooser:
     def _columns(self) -> FullFactor | None:
         return factor_columns(self.whole)
 
-    def may_end_by_newton(self, model: Any, penalty: Penalty) -> bool:
-        """Say whether a model only stands in for a Hessian that could be afforded."""
-        is_stand_in = self.method == "auto" and isinstance(model, HessianFree)
-        return is_stand_in and hessian_pays(self.whole, penalty)
+    def steps_before_newton(self, model: Any, penalty: Penalty) -> int | None:
+        """Return how long a stand-in may descend before the Hessian takes over, if it can."""
+        whole = self.whole
+        if self.method != "auto" or not isinstance(model, HessianFree):
+            return None
+        if hessian_pays(whole, penalty):
+            return _BLOCK_STEPS
+        if whole.n_coef > MAX_HESSIAN or not (whole.rows.in_memory and penalty.ridge[1:].all()):
+            return None
+        # Nobody knows how many steps it will take, so it gets as many as Newton's would cost.
+        n_hessians = 0.5 if whole.likelihood.is_quadratic else 3
+        return math.ceil(n_hessians * whole.cost(cheapest_request(whole), 1, whole.n_coef))
 
     def model(self, problem: Problem, penalty: Penalty) -> Any:
         """Return a new model of a problem: the whole one, or a version of it."""

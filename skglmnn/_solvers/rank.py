@@ -109,7 +109,8 @@ class FullFactor:
             return self._by_qr(point, ridge)
         first = self.aliased is None
         floor = _DOUBLE_PIVOT if first else _PIVOT_FLOOR
-        factor = Factor.of_hessian(self._hessian(point), ridge, self.pinned, floor, first)
+        hessian, n_threads = self._hessian(point), self.problem.n_threads
+        factor = Factor.of_hessian(hessian, ridge, self.pinned, floor, first, n_threads)
         if point.request != EXACT and not self.single_suffices(factor):
             self.request = EXACT
             self.point = self.problem.evaluate(point.theta, EXACT)

@@ -18,14 +18,13 @@ from .penalty import Penalty
 from .problem import Point, Problem, Quadratic
 from .quasi_newton import HessianFree, Newton
 from .rank import FullFactor
+from .row_space import row_space_fit, row_space_pays
 from .rows import EXACT
 from .separation import EscapeFinder
 from .start import null_model, other_starts
 from .working_set import WorkingSet
 
 _HAIR = 1e-8
-# Without separation the classes' blocks need 10 to 25 steps.
-_BLOCK_STEPS = 30
 _INTERCEPT = np.zeros(1, dtype=np.int64)
 
 
@@ -150,6 +149,13 @@ class Solver:
         outcome = descend(sample, model, point, Stopping(precision, 10, point.loss))
         return (outcome.theta, model) if outcome.status == "converged" else None
 
+    def _solve_narrow(self, rows: Any, penalty: Penalty) -> np.ndarray:
+        problem = self.problem
+        return solve(
+            rows, problem.likelihood, penalty, problem.k, fit_intercept=problem.fit_intercept,
+            tol=self.tol / 100, max_iter=self.max_iter, n_threads=problem.n_threads,
+        ).coef  # fmt: skip
+
     def _valid_start(self, penalty: Penalty) -> Point:
         """Look further where the null model gives some row no valid mean."""
         problem = self.problem
@@ -173,10 +179,14 @@ class Solver:
         )
 
     def _informed_start(self, penalty: Penalty, null: np.ndarray) -> Point | None:
-        """Start from given coefficients or a sample's, if they rival the null model."""
+        """Start from given coefficients or a smaller problem's, if they rival the null model."""
         model, adopted = self.model, False
         if self.start is not None:
             theta = self._start_from(self.start, penalty)
+        elif isinstance(model, HessianFree) and row_space_pays(self.problem, penalty):
+            if (coef := row_space_fit(self.problem, penalty.ridge, self._solve_narrow)) is None:
+                return None
+            theta = self._centre_classes(coef.ravel(), penalty)
         elif rough := self._sample_start(penalty, null):
             theta, adopted = (
                 rough[0],
@@ -231,14 +241,14 @@ class Solver:
             theta, status = outcome.point.theta, "converged" if power >= 5 else status
         return Outcome(theta, self.problem.evaluate(theta), status, n_iter)
 
-    def _blocks_then_hessian(
-        self, point: Point, penalty: Penalty, stopping: Stopping, finder: EscapeFinder
-    ) -> Outcome:
-        """Descend by the classes' blocks; if that is slow or may be separated, end by Newton."""
+    def _descend_then_newton(
+        self, point: Point, penalty: Penalty, stopping: Stopping, n_steps: int,
+        finder: EscapeFinder | None,
+    ) -> Outcome:  # fmt: skip
+        """Descend without the Hessian; if that is slow or may be separated, end by Newton."""
         problem, aliased = self.problem, self.model.aliased
-        first = stopping._replace(
-            max_iter=min(stopping.max_iter, _BLOCK_STEPS), find_escape=finder.suspect
-        )
+        suspect = None if finder is None else finder.suspect
+        first = stopping._replace(max_iter=min(stopping.max_iter, n_steps), find_escape=suspect)
         outcome = descend(problem, self.model, point, first)
         if outcome.status == "converged":
             return outcome
@@ -303,8 +313,8 @@ class Solver:
         if isinstance(self.model, WorkingSet):
             outcome = self.model.descend(self.point, penalty, stopping, self._carry_on(stride))
             self.trail = [*self.trail[-1:], outcome.theta]
-        elif finder and self.chooser.may_end_by_newton(self.model, penalty):
-            outcome = self._blocks_then_hessian(self.point, penalty, stopping, finder)
+        elif n_steps := self.chooser.steps_before_newton(self.model, penalty):
+            outcome = self._descend_then_newton(self.point, penalty, stopping, n_steps, finder)
         else:
             outcome = descend(problem, self.model, self.point, stopping)
         if finder:
