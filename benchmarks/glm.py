@@ -62,7 +62,7 @@ def peers_for(family, X, y, alpha, solvers=("newton-cholesky", "lbfgs", "newton-
     elif family == "negative_binomial":
         solvers = ()
     peers = {f"sklearn {solver}": by_sklearn(solver) for solver in solvers}
-    if family != "multinomial" and X.shape[1] < 10_000:
+    if family != "multinomial" and X.shape[1] < min(10_000, X.shape[0]):
         peers["glum"] = lambda tol: fitted(glum_model(family, tol, alpha=alpha), X, y)
     return peers
 
@@ -85,6 +85,14 @@ def tall(n_rows, n_columns):
             ridge_race(f"{n_rows:,} x {n_columns} {family}", family, X, target(X, family), 6)
 
     return run
+
+
+def wide(folder):
+    for shape in (100, 500), (200, 2000), (200, 20_000), (1000, 10_000), (3000, 3000):
+        X = correlated(*shape)
+        for family in "gaussian", "logit":
+            y, work = target(X, family), f"{shape[0]:,} x {shape[1]:,} {family}"
+            ridge_race(work, family, X, y, 2, alpha=1e-3, solvers=("lbfgs", "newton-cg"))
 
 
 def layouts(folder):
@@ -155,7 +163,7 @@ def small(folder):
 CASES = {
     "tall": tall(500_000, 50),
     "broad": tall(100_000, 300),
-    **{case.__name__: case for case in (layouts, insurance, classes, pixels, small)},
+    **{case.__name__: case for case in (wide, layouts, insurance, classes, pixels, small)},
 }
 
 if __name__ == "__main__":
