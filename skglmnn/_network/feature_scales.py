@@ -12,6 +12,8 @@ from .._design import DenseColumns, Design
 from .._numba.threads import checkpoint
 from .._solvers import Rows
 from .._solvers.cholesky import Factor
+from .._solvers.problem import Problem
+from .._solvers.rank import cheapest_request
 from .._solvers.rows import Request
 from ..families._compiled import GRADIENT
 from ..families._likelihood import Likelihood
@@ -84,9 +86,9 @@ def tuned_scales(
     if not is_needed or k * size**3 > _MOST_WORK or len(unsure) * size > MOST_CELLS:
         return scales
     design = Design(len(unsure), DenseColumns(features_of(unsure)))
-    sums = Rows(design, y[unsure, 0], weight[unsure]).sweep(
-        likelihood, coef, Request("blocks", "single"), 1.0, n_threads
-    )
+    rows = Rows(design, y[unsure, 0], weight[unsure])
+    request = Request("blocks", cheapest_request(Problem(rows, likelihood, k, True, 1)).second)
+    sums = rows.sweep(likelihood, coef, request, 1.0, n_threads)
     centred = (coef - coef.mean(axis=1, keepdims=True) * (k > 1)).T
     # The intercept has no penalty, and the skip's eta keeps its scale.
     ridge, units = np.append(0.0, np.ones(size - 1)), slice(1, 1 + len(scales))
