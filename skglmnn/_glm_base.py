@@ -136,7 +136,10 @@ class BaseGLM(InferenceMixin, PredictiveMixin, BaseModel):
                 bar = stack.enter_context(self._progress_bar(unit="step"))
                 options["report"] = lambda loss: (bar.update(), bar.set_postfix(loss=f"{loss:.8g}"))
             solver = Solver(task.rows, task.likelihood, task.k, start=start, **options)
-            solution = task.solve(solver, penalty)
+            # On a small lasso, the general solver's Python would be most of the time.
+            is_small = not penalty.is_smooth and task.rows.n_rows * len(penalty.ridge) ** 2 < 2e7
+            traced = solver.trace(penalty, np.ones(1)) if is_small and self.tol is None else []
+            solution = traced[0] if traced else task.solve(solver, penalty)
         self._set_solution(task, solution, penalty, **attributes)
 
     def _progress_bar(self, *items: Any, **options: Any) -> Any:

@@ -98,7 +98,7 @@ def follow_path(
 ) -> Iterator[tuple[int, Solution]]:
     """Yield each alpha's index and solution, from the strongest penalty to the weakest."""
     solver, order = None, np.argsort(-alphas, kind="stable")
-    if task.likelihood.is_quadratic and len(alphas) > 2 and not shape.is_bounded:
+    if task.likelihood.is_quadratic and len(alphas) > 2:
         traced = Solver(task.rows, task.likelihood, **options).trace(
             shape.at(1.0, l1_ratio), alphas[order]
         )

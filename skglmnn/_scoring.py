@@ -14,10 +14,22 @@ from .families._likelihood import Likelihood
 _INTERCEPT = np.zeros(1, dtype=np.int64)
 
 
+def _label_kind(labels: np.ndarray) -> str | None:
+    """Return "number" or "text" for labels that are plainly classes of that kind."""
+    kind = labels.dtype.kind
+    if kind in "biu" or (
+        kind == "f" and np.isfinite(labels).all() and (np.rint(labels) == labels).all()
+    ):
+        return "number"
+    is_text = kind == "U" or (kind == "O" and set(map(type, labels.tolist())) == {str})
+    return "text" if is_text else None
+
+
 def accuracy(y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
     """Return the weighted share of right classes."""
     given = read_target(y, len(predicted), multi_output=predicted.ndim > 1)
-    if predicted.ndim > 1 or given.dtype.kind not in "biu" or predicted.dtype.kind not in "biu":
+    kind = _label_kind(predicted[:1]) if predicted.ndim == 1 else None
+    if kind is None or _label_kind(given) != kind:
         # Only other labels can be of a wrong kind, which scikit-learn takes long to check.
         return float(accuracy_score(given, predicted, sample_weight=sample_weight))
     return float(np.average(given == predicted, weights=read_weights(sample_weight, len(given))))

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import d2_tweedie_score
+from sklearn.metrics import accuracy_score, d2_tweedie_score
 from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -302,3 +302,15 @@ def test_a_large_sparse_matrix_is_predicted_as_it_lies(n, p, density, form, k):
     X.data[-1] = np.nan
     with pytest.raises(ValueError, match="holds NaN"):
         model.predict(X)
+
+
+@pytest.mark.parametrize("labels", [["a", "b"], np.array(["a", "b"], object), [1.0, 3.0], [0, 1]])
+def test_accuracy_is_scikit_learns(labels):
+    rng = np.random.default_rng(0)
+    X, y, weight = rng.normal(size=(60, 2)), rng.choice(labels, 60), rng.random(60)
+    model = GLMClassifier().fit(X, y)
+    expected = accuracy_score(y, model.predict(X), sample_weight=weight)
+    assert model.score(X, pd.Series(y), weight) == pytest.approx(expected)
+    for wrong in weight, np.arange(60) % 2 if isinstance(labels[0], str) else y.astype(str):
+        with pytest.raises(ValueError, match="[Mm]ix"):
+            model.score(X, wrong)

@@ -152,7 +152,11 @@ def test_a_least_squares_path_is_its_fits_one_by_one(seed):
     model = GLMRegressor(
         l1_ratio=[1, 1, 0.5, 0][seed // 3], fit_intercept=seed % 5 > 0, penalty_factor=factors
     )
+    if seed % 3 == 2:
+        model.set_params(lower_bounds={0: 0}, upper_bounds={p - 1: 0})
     path = model.path(X, y, 20, weight)
     for alpha, coef, intercept in zip(path.alphas, path.coefs, path.intercepts, strict=True):
         model.set_params(alpha=alpha, tol=1e-12).fit(X, y, weight)
         assert_allclose(X @ coef + intercept, model.predict(X), atol=1e-6 * y.std())
+    model.set_params(tol=None).fit(X, y, weight)
+    assert_allclose(X @ coef + intercept, model.predict(X), atol=1e-6 * y.std())

@@ -12,10 +12,11 @@ from .._numba.jit import Matrix, OutMatrix, OutVector, Vector, array, inline, ke
 from .._numba.matmul import add_scaled
 from .._numba.pointers import pointer, shift
 from .cholesky import backward, forward
-from .problem import Point
+from .penalty import Penalty
+from .problem import Point, Problem
 
-#: The most columns for which it is the quicker way.
-MAX_COLUMNS = 400
+# The most columns for which it is the quicker way.
+_MAX_COLUMNS = 400
 # Closer columns than this are left to the general solver.
 _LEAST_PIVOT = 1e-7
 # A ridge needs a new factor for each alpha, which from this size the general solver makes sooner.
@@ -42,16 +43,20 @@ def _extend_factor(
 
 @kernel
 def _trace(
-    gram: Matrix, slope: Vector, ridge: Vector, lasso: Vector, alphas: Vector, first: int,
-    members: _Members, factor: OutMatrix, scratch: OutMatrix, out: OutMatrix, gains: OutVector,
+    gram: Matrix, slope: Vector, ridge: Vector, up: Vector, down: Vector, alphas: Vector,
+    first: int, members: _Members, factor: OutMatrix, scratch: OutMatrix, out: OutMatrix,
+    gains: OutVector,
 ) -> int:  # fmt: skip
-    """Solve for each alpha by the feature-sign method, and return how many were solved."""
+    """Solve for each alpha by the feature-sign method, and return how many were solved.
+
+    A coefficient pays `up` for each unit above zero and `down` for each below; infinity forbids.
+    """
     p, size, n_factored, has_ridge = len(slope), 0, 0, False
     x = pointer(scratch)
     signs, work, gradient = shift(x, p), shift(x, 2 * p), shift(x, 3 * p)
     for j in range(first, p):
         has_ridge |= ridge[j] > 0
-        if lasso[j] == 0:
+        if up[j] == 0 and down[j] == 0:
             members[size], size = j, size + 1
     for number in range(len(alphas)):
         alpha, n_factored, is_solved = alphas[number], 0 if has_ridge else n_factored, False
@@ -65,7 +70,8 @@ def _trace(
                     return number
             n_factored = size
             for i in range(size):
-                work[i] = -slope[members[i]] - alpha * lasso[members[i]] * signs[members[i]]
+                j = members[i]
+                work[i] = -slope[j] - alpha * (up[j] if signs[j] > 0 else -down[j])
             forward(factor, size, work)
             backward(factor, size, work)
             # Move towards that solution until a coefficient would change its sign.
@@ -86,10 +92,14 @@ def _trace(
                 gradient[j] = slope[j]
             for i in range(size):
                 add_scaled(p, x[members[i]], shift(pointer(gram), members[i] * p), gradient)
-            keenest, entering = alpha * (1 + 1e-11), -1
+            keenest, entering = 0.0, -1
             for j in range(first, p):
-                if lasso[j] > 0 and signs[j] == 0 and abs(gradient[j]) > keenest * lasso[j]:
-                    keenest, entering = abs(gradient[j]) / lasso[j], j
+                price = alpha * (up[j] if gradient[j] < 0 else down[j])
+                # The margin keeps rounding from freeing a coefficient.
+                excess = abs(gradient[j]) - price - 1e-12 * (price + abs(slope[j]))
+                is_out = signs[j] == 0 and up[j] + down[j] > 0
+                if is_out and excess > keenest * math.sqrt(gram[j, j]):
+                    keenest, entering = excess / math.sqrt(gram[j, j]), j
             if entering < 0:
                 is_solved = True
                 break
@@ -103,17 +113,31 @@ def _trace(
     return len(alphas)
 
 
+def can_trace(problem: Problem, penalty: Penalty) -> bool:
+    """Say whether it is least squares on few columns, with no bound but zero."""
+    if not problem.likelihood.is_quadratic or problem.size > _MAX_COLUMNS:
+        return False
+    lower, upper = penalty.lower, penalty.upper
+    if lower is None or upper is None:
+        return penalty.centre is None
+    return bool((((lower == 0) | (lower == -np.inf)) & ((upper == 0) | (upper == np.inf))).all())
+
+
 def trace_path(
-    null: Point, ridge: np.ndarray, lasso: np.ndarray, alphas: np.ndarray, fit_intercept: bool
+    null: Point, unit: Penalty, alphas: np.ndarray, fit_intercept: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return theta and the loss under each positive alpha times the penalties, as far as it can.
+    """Return theta and the loss under each positive multiple of a penalty, as far as it can.
 
     `null` has no coefficient but the intercept, and was swept for the exact Hessian.
     """
-    p, n = len(ridge), len(alphas) * null.is_finite
+    p, n = len(unit.ridge), len(alphas) * null.is_finite
+    prices = [
+        np.zeros(p) if unit.lasso is None else np.where(bound == 0, np.inf, unit.lasso)
+        for bound in (unit.upper, unit.lower)
+    ]
     changes, gains = np.empty((n, p)), np.zeros(n)
     n_solved = _trace(
-        null.sums.second[0], null.gradient, ridge, lasso, alphas[:n], int(not fit_intercept),
+        null.sums.second[0], null.gradient, unit.ridge, *prices, alphas[:n], int(not fit_intercept),
         np.empty(p, np.int64), np.zeros((p, p)), np.zeros((4, p)), changes, gains,
     )  # fmt: skip
     return null.theta + changes[:n_solved], np.maximum(null.loss - gains[:n_solved], 0)

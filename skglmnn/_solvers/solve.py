@@ -13,7 +13,7 @@ from ..links import Identity
 from .barrier import Barred, eta_edges
 from .choice import MAX_HESSIAN, Chooser
 from .descent import Outcome, Status, Stopping, descend
-from .gram_path import MAX_COLUMNS, trace_path
+from .gram_path import can_trace, trace_path
 from .penalty import Penalty
 from .problem import Point, Problem, Quadratic
 from .quasi_newton import HessianFree, Newton
@@ -272,19 +272,15 @@ class Solver:
         return guess
 
     def trace(self, unit: Penalty, alphas: np.ndarray) -> list[Solution]:
-        """Solve for the first of some falling multiples of an unbounded penalty, all at once.
+        """Solve for the first of some falling multiples of a penalty, all at once.
 
         It may solve none: that takes least squares on few columns, which must not be too close.
         """
         problem = self.problem
-        is_suited = problem.likelihood.is_quadratic and problem.size <= MAX_COLUMNS
-        if not is_suited or self.chooser.method == "hessian_free":
+        if self.chooser.method == "hessian_free" or not can_trace(problem, unit):
             return []
-        lasso = 0 * unit.ridge if unit.lasso is None else unit.lasso
         null = problem.evaluate(self.null_theta, EXACT)
-        coefs, losses = trace_path(
-            null, unit.ridge, lasso, alphas[alphas > 0], problem.fit_intercept
-        )
+        coefs, losses = trace_path(null, unit, alphas[alphas > 0], problem.fit_intercept)
         if self.shifts is not None:
             coefs[:, 0] -= np.einsum("ij,j", coefs, self.shifts[:, 0])
         none = np.zeros(problem.size, dtype=bool)
