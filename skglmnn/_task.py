@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from ._coefficients import CoefficientMap
 from ._input import Schema, Training
 from ._solvers import Penalty, Rows, Solution, Solver
-from ._solvers.solve import NotFiniteError
+from ._solvers.starter import NotFiniteError
 from .exceptions import SeparationWarning
 from .families._likelihood import Likelihood
 
