@@ -96,7 +96,9 @@ def choose_architecture(network: Any, encoder: Encoder, k: int) -> Architecture:
     """Settle the layers."""
     if is_auto(network.hidden_layer_sizes):
         is_wide = encoder.kind != "bins" and encoder.n_numbers > 128
-        hidden = [64] if encoder.is_sparse else [256, 64] if is_wide else [64, 64, 32]
+        # Bins do much of the work, which leaves the layers little to do for a few outputs.
+        width = 48 if encoder.kind == "bins" and k <= 4 else 64
+        hidden = [64] if encoder.is_sparse else [256, 64] if is_wide else [width, width, 32]
         hidden[-1] = max(hidden[-1], min(2 * k, 256))
         if isinstance(network.activation, list | tuple | np.ndarray):
             hidden = (hidden[:1] * len(network.activation) + hidden[-1:])[1:]
@@ -223,7 +225,7 @@ class Recipe:
             max_epochs=int(_or(network.max_iter, max_epochs)),
             steps_per_epoch=n_steps,
             patience=_or(network.n_iter_no_change, least_patience),
-            patience_growth=0.25 * is_auto(network.n_iter_no_change),
+            patience_growth=0.5 * is_auto(network.n_iter_no_change),
             tol=network.tol,
         )
 
