@@ -225,7 +225,7 @@ class Recipe:
             max_epochs=int(_or(network.max_iter, max_epochs)),
             steps_per_epoch=n_steps,
             patience=_or(network.n_iter_no_change, least_patience),
-            patience_growth=0.5 * is_auto(network.n_iter_no_change),
+            patience_growth=0.35 * is_auto(network.n_iter_no_change),
             tol=network.tol,
         )
 
