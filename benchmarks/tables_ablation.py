@@ -22,7 +22,7 @@ VARIANTS = {
     "defaults": ({}, None),
     "no bins or embeddings": ({"numeric_encoding": "standard", "n_networks": 4}, None),
     "one network": ({"n_networks": 1}, None),
-    "layers of 64 and 32": ({"hidden_layer_sizes": (64, 32)}, None),
+    "layers of 48 and 32": ({"hidden_layer_sizes": (48, 32)}, None),
     "no automatic penalty": ({"alpha": 0.0}, None),
     "its L2 part alone": ({}, (recipe, "_RESTRAINTS", NO_L1)),
     "a constant rate, no averaging": ({"learning_rate": "constant"}, None),
