@@ -167,11 +167,12 @@ def first_fit(setup, cache):
 def startup(_):
     ours = "from skglmnn import DeepGLMNetwork; model = DeepGLMNetwork()"
     with tempfile.TemporaryDirectory() as cache:
-        cold, warm = first_fit(ours, cache)[1], first_fit(ours, cache)[0]
+        cold, warm = first_fit(ours, cache)[1], min(first_fit(ours, cache)[0] for _ in range(6))
         for name in ("Lasso", "SparseLogisticRegression"):
             peer = first_fit(f"import skglm; model = skglm.{name}(0.01)", f"{cache}/{name}")[1]
             report("first fit, empty cache", cold, f"skglm {name}", peer, 1)
-        peer = first_fit("from sklearn.neural_network import *; model = MLPClassifier()", cache)[0]
+        mlp = "from sklearn.neural_network import *; model = MLPClassifier()"
+        peer = min(first_fit(mlp, cache)[0] for _ in range(6))
     report("import and fit, warm cache", warm, "scikit-learn", peer, note=f"{warm - peer:+.2f} s")
 
 

@@ -1,5 +1,6 @@
 """GLM predictions and start-up beside scikit-learn, and the first compilation beside skglm's."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -54,20 +55,19 @@ FIT = (
 )
 
 
-def in_new_process(code, **environment):
+def in_new_process(code, budget=0, **environment):
     command = [sys.executable, "-c", f"{FIT}; {code}.fit(X, y)"]
-    return best_time(lambda: subprocess.run(command, check=True, env=os.environ | environment), 2)[
-        0
-    ]
+    run = functools.partial(subprocess.run, command, check=True, env=os.environ | environment)
+    return best_time(run, budget)[0]
 
 
 def start(folder):
     ours = "from skglmnn import GLMClassifier; GLMClassifier()"
     with tempfile.TemporaryDirectory() as cache:
-        cold, warm = (in_new_process(ours, NUMBA_CACHE_DIR=cache) for _ in range(2))
+        cold, warm = (in_new_process(ours, budget, NUMBA_CACHE_DIR=cache) for budget in (0, 10))
     peer = in_new_process("from skglm import SparseLogisticRegression as S; S(0.01)")
     report("the very first fit", cold, "skglm", peer, 1)
-    peer = in_new_process("from sklearn.linear_model import LogisticRegression as L; L()")
+    peer = in_new_process("from sklearn.linear_model import LogisticRegression as L; L()", 10)
     report(
         "import and first fit", warm, "sklearn", peer, note=f"{warm - peer:+.2f} s (target +0.5)"
     )

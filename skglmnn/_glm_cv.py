@@ -7,8 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.metrics import check_scoring
-from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, indexable
 
 from ._glm_base import BaseGLM
@@ -66,6 +64,8 @@ class _ChosenPenalty(BaseGLM):
         return lambda solution: -2 * rows.mean_loss(solution.likelihood, to_slots(solution.coef), 1)
 
     def _given_scorer(self, task: Task, X: Any, y: np.ndarray, weight: Any, test: Any) -> Scorer:
+        from sklearn.metrics import check_scoring  # slow to import
+
         scorer, model = check_scoring(self, self.scoring), copy.copy(self)
         data, options = (_safe_indexing(X, test), y[test]), {}
         parameters = inspect.signature(scorer).parameters
@@ -148,6 +148,8 @@ class _ChosenPenalty(BaseGLM):
         self
             The fitted estimator.
         """
+        from sklearn.model_selection import check_cv  # slow to import
+
         check_flag("one_standard_error", self.one_standard_error)
         l1_ratios = list(self.l1_ratio) if np.iterable(self.l1_ratio) else [self.l1_ratio]
         for l1_ratio in l1_ratios or [None]:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import scipy.optimize
 
 from ._coefficients import CoefficientMap
 from ._input import Schema
@@ -71,6 +70,8 @@ def count_effective(
     active, n_rows = np.flatnonzero(solution.coef[1:, 0]) + 1, task.rows.n_rows
     if penalty is None or 20 * len(active) < n_rows or not penalty.ridge.any():
         return len(active)
+    from scipy.optimize import brentq  # slow to import
+
     sums = task.rows.sweep(
         solution.likelihood, solution.coef, DIAGONAL, 1 / task.rows.total_weight, n_threads
     )
@@ -82,7 +83,7 @@ def count_effective(
         return float((left / (left + ridge)).sum()) - count
 
     most = (n_rows - 1) * (1 - 1e-9)
-    return scipy.optimize.brentq(surplus, 0, most) if n_rows > 1 and surplus(most) < 0 else most
+    return brentq(surplus, 0, most) if n_rows > 1 and surplus(most) < 0 else most
 
 
 class PenaltyShape:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import accuracy_score
 
 from ._design import Design
 from ._input.targets import finite_range, read_target, read_weights
@@ -30,6 +29,8 @@ def accuracy(y: Any, predicted: np.ndarray, sample_weight: Any) -> float:
     given = read_target(y, len(predicted), multi_output=predicted.ndim > 1)
     kind = _label_kind(predicted[:1]) if predicted.ndim == 1 else None
     if kind is None or _label_kind(given) != kind:
+        from sklearn.metrics import accuracy_score  # slow to import
+
         # Only other labels can be of a wrong kind, which scikit-learn takes long to check.
         return float(accuracy_score(given, predicted, sample_weight=sample_weight))
     return float(np.average(given == predicted, weights=read_weights(sample_weight, len(given))))

@@ -119,3 +119,13 @@ def test_ctrl_c_stops_a_fit_and_leaves_it_unfitted(model, longer):
     before = time.process_time()
     time.sleep(0.3)
     assert time.process_time() - before < 0.25
+
+
+def test_a_first_fit_leaves_slow_modules_unimported():
+    code = (
+        "import sys, numpy, skglmnn; X = numpy.sin(numpy.arange(400.0)).reshape(100, 4); "
+        "y = X[:, 0] > X[::-1, 1]; models = skglmnn.GLMClassifier(), skglmnn.DeepGLMNetwork(); "
+        "[model.fit(X, y).score(X, y) for model in models]; "
+        "assert not {'scipy.stats', 'sklearn.metrics'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
