@@ -10,7 +10,7 @@ from ._input import Table
 from ._input.sources import is_dask
 from ._network import targets
 from ._network.output import output_coefficients
-from ._network.serving import Finish, Network, precision
+from ._network.serving import Finish, Network, Server, precision
 from ._scoring import accuracy, regression_score
 from .families._likelihood import Likelihood
 
@@ -41,14 +41,25 @@ class NetworkPredictor(BaseModel):
             return likelihood.probability_address(), likelihood.parameters, 2
         return likelihood.mean_address, likelihood.parameters, k
 
+    def _server(self, kind: str, dtype: type) -> tuple[Server, Finish]:
+        if (key := (kind, dtype)) not in self._servers:
+            server = self._network.eta_server(output_coefficients(self.output_layer_), dtype)
+            self._servers[key] = server, self._finish(kind)
+        return self._servers[key]
+
     def _serve(self, table: Table, kind: str) -> np.ndarray:
         """Return each row's "eta", "mean" or "probability", with a column for each output."""
-        key = kind, precision(table)
-        if key not in self._servers:
-            server = self._network.eta_server(output_coefficients(self.output_layer_), key[1])
-            self._servers[key] = server, self._finish(kind)
-        server, finish = self._servers[key]
+        server, finish = self._server(kind, precision(table))
         return server.serve(self._schema, table, finish, self._threads)
+
+    def _serve_given(self, X: Any, kind: str) -> np.ndarray:
+        """Do as `_serve` for the user's X. On one row, a table costs a third of the time."""
+        source = self._open(X)
+        if type(X) is np.ndarray and X.dtype.char in "fd" and self._schema.is_plain:
+            server, finish = self._server(kind, X.dtype.type)
+            if (values := server.serve_array(X, finish)) is not None:
+                return values
+        return self._serve(self._read(source), kind)
 
     @property
     def _is_multilabel(self) -> bool:
@@ -79,7 +90,7 @@ class NetworkPredictor(BaseModel):
         ndarray of shape (n_samples,), or (n_samples, n_outputs) for several
             eta for each row.
         """
-        eta = self._serve(self._read(X), "eta")
+        eta = self._serve_given(X, "eta")
         return eta[:, 0] if eta.shape[1] == 1 else eta
 
     @available_if(targets.classifies)
@@ -117,7 +128,7 @@ class NetworkPredictor(BaseModel):
             The predictions.
         """
         if "classes_" not in vars(self):
-            mean = self._serve(self._read(X), "mean")
+            mean = self._serve_given(X, "mean")
             return mean[:, 0] if mean.shape[1] == 1 else mean
         scores = self._scores(X)
         if self._is_multilabel:
@@ -139,7 +150,7 @@ class NetworkPredictor(BaseModel):
         ndarray of shape (n_samples, n_classes)
             Probabilities, in the order of `classes_`.
         """
-        return self._serve(self._read(X), "probability")
+        return self._serve_given(X, "probability")
 
     @available_if(targets.classifies)
     @lazy_on_dask(_probability_form)

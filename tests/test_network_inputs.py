@@ -207,3 +207,15 @@ def test_refusals_of_y_and_of_validation_rows(table):
         regressor().fit(X, y, X_val=X)
     with pytest.raises(ValueError, match="X_val must have the columns"):
         regressor().fit(X, y, X_val=X[["z", "x", "area"]], y_val=y)
+
+
+@pytest.mark.parametrize("dtype", ["<f8", ">f8", "<f4"])
+def test_a_few_array_rows_are_served_as_many_are(dtype):
+    X = np.random.default_rng(0).normal(size=(300, 4)).astype(dtype)
+    X[::7, 1] = np.nan
+    model = DeepGLMNetwork(max_iter=3, random_state=0).fit(X, X[:, 0] > 0)
+    few = np.asfortranarray(X[:20])[::2]
+    assert_allclose(model.predict_proba(few), model.predict_proba(X)[:20:2], rtol=1e-5)
+    few[1, 2] = np.inf
+    with pytest.raises(ValueError, match="'x2' of X holds infinity"):
+        model.predict(few)

@@ -258,7 +258,7 @@ class Encoder:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def _allocate(self, table: Table, rows: slice, dtype: type) -> Encoded:
-        n, n_binned = rows.stop - rows.start, self.n_binned
+        n = rows.stop - rows.start
         sparse = _NO_STARTS, _NO_INDICES, _NO_ENTRIES[dtype]
         if self.is_sparse:
             numbers = table.numbers
@@ -269,19 +269,31 @@ class Encoder:
             entries = (matrix.data * self.rules[FACTOR, matrix.indices]).astype(dtype)
             entries[np.isnan(matrix.data)] = 0
             sparse = matrix.indptr.astype(np.int64), np.asarray(matrix.indices, np.int32), entries
-        slots = np.empty((n, self.n_factors + n_binned), np.int32)
+        return self._empty(n, dtype, sparse)
+
+    def _empty(self, n: int, dtype: type, sparse: Any) -> Encoded:
+        slots = np.empty((n, self.n_factors + self.n_binned), np.int32)
         return Encoded(
-            np.empty((n, self.n_dense), dtype), slots, np.empty((n, n_binned), dtype), *sparse
+            np.empty((n, self.n_dense), dtype), slots, np.empty((n, self.n_binned), dtype), *sparse
+        )
+
+    def _fill_block(self, block: np.ndarray, codes: np.ndarray, first: int, out: Any) -> bool:
+        """Return whether the block holds infinity."""
+        return _encode_kernel(out[0].dtype.type)(
+            block, codes, first, self.rules, self.flagged, self.knots, self.slot_starts, *out
         )
 
     def _fill(self, schema: Schema, table: Table, rows: slice, *out: np.ndarray) -> None:
         block = dense_block(None if self.is_sparse else table.numbers, rows)
-        dtype: Any = out[0].dtype.type
-        if _encode_kernel(dtype)(
-            block, _NO_CODES if table.codes is None else table.codes, rows.start, self.rules,
-            self.flagged, self.knots, self.slot_starts, *out,
-        ):  # fmt: skip
+        codes = _NO_CODES if table.codes is None else table.codes
+        if self._fill_block(block, codes, rows.start, out):
             schema.refuse_non_finite(table.numbers, allow_nan=True)
+
+    def encode_array(self, X: np.ndarray, dtype: type) -> Encoded | None:
+        """Encode rows that are all dense numbers; or return None, if one is infinite."""
+        encoded = self._empty(len(X), dtype, (_NO_STARTS, _NO_INDICES, _NO_ENTRIES[dtype]))
+        block = np.ascontiguousarray(X, np.float64)
+        return None if self._fill_block(block, _NO_CODES, 0, encoded[:3]) else encoded
 
     def encode(
         self, schema: Schema, table: Table, dtype: type, rows: slice | None = None, threads: int = 1

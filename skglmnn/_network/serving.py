@@ -152,6 +152,15 @@ class Server:
         parallel_map(serve_chunk, [*chunks(n, min(width, 1024))], n_threads)
         return result
 
+    def serve_array(self, X: np.ndarray, finish: Finish) -> np.ndarray | None:
+        """Do as `serve` for a few rows of numbers, without a table; or return None."""
+        if len(X) > self.block_rows or self.encoder.is_sparse:
+            return None
+        if (encoded := self.encoder.encode_array(X, self.dtype)) is None:
+            return None
+        self.run(encoded, _NOTHING, finish, self.no_features, out := np.empty((len(X), finish[2])))
+        return out
+
     def eta(self, schema: Schema, table: Table, n_threads: int) -> np.ndarray:
         """Return eta as rows x k."""
         return self.serve(schema, table, (0, _NOTHING, len(self.shifts)), n_threads)
