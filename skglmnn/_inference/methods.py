@@ -96,7 +96,7 @@ class NetworkEffectsMixin:
     """The methods of a network."""
 
     def _predict(self: Any, X: Any) -> np.ndarray:
-        return self._predict_table(self._read(X))
+        return self._serve_given(X, "eta")
 
     def _predict_table(self: Any, table: Table) -> np.ndarray:
         return self._serve(table, "eta")

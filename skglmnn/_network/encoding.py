@@ -258,8 +258,7 @@ class Encoder:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def _allocate(self, table: Table, rows: slice, dtype: type) -> Encoded:
-        n = rows.stop - rows.start
-        sparse = _NO_STARTS, _NO_INDICES, _NO_ENTRIES[dtype]
+        n, sparse = rows.stop - rows.start, None
         if self.is_sparse:
             numbers = table.numbers
             if not sp.issparse(numbers):
@@ -271,7 +270,8 @@ class Encoder:
             sparse = matrix.indptr.astype(np.int64), np.asarray(matrix.indices, np.int32), entries
         return self._empty(n, dtype, sparse)
 
-    def _empty(self, n: int, dtype: type, sparse: Any) -> Encoded:
+    def _empty(self, n: int, dtype: type, sparse: Any = None) -> Encoded:
+        sparse = sparse or (_NO_STARTS, _NO_INDICES, _NO_ENTRIES[dtype])
         slots = np.empty((n, self.n_factors + self.n_binned), np.int32)
         return Encoded(
             np.empty((n, self.n_dense), dtype), slots, np.empty((n, self.n_binned), dtype), *sparse
@@ -291,7 +291,7 @@ class Encoder:
 
     def encode_array(self, X: np.ndarray, dtype: type) -> Encoded | None:
         """Encode rows that are all dense numbers; or return None, if one is infinite."""
-        encoded = self._empty(len(X), dtype, (_NO_STARTS, _NO_INDICES, _NO_ENTRIES[dtype]))
+        encoded = self._empty(len(X), dtype)
         block = np.ascontiguousarray(X, np.float64)
         return None if self._fill_block(block, _NO_CODES, 0, encoded[:3]) else encoded
 

@@ -12,7 +12,6 @@ from .._design import DenseColumns, Design
 from .._numba.threads import checkpoint
 from .._solvers import Rows
 from .._solvers.cholesky import Factor
-from .._solvers.problem import Problem
 from .._solvers.rank import cheapest_request
 from .._solvers.rows import Request
 from ..families._compiled import GRADIENT
@@ -87,7 +86,7 @@ def tuned_scales(
         return scales
     design = Design(len(unsure), DenseColumns(features_of(unsure)))
     rows = Rows(design, y[unsure, 0], weight[unsure])
-    request = Request("blocks", cheapest_request(Problem(rows, likelihood, k, True, 1)).second)
+    request = Request("blocks", cheapest_request(rows).second)
     sums = rows.sweep(likelihood, coef, request, 1.0, n_threads)
     centred = (coef - coef.mean(axis=1, keepdims=True) * (k > 1)).T
     # The intercept has no penalty, and the skip's eta keeps its scale.

@@ -24,7 +24,7 @@ class ActiveSet:
 
     def __init__(self, problem: Problem, unpenalised: np.ndarray) -> None:
         self.problem, self.pinned = problem, problem.pinned(unpenalised)
-        self.request: Request | None = cheapest_request(problem)
+        self.request: Request | None = cheapest_request(problem.rows)
         self.factor, self.secants = FaceFactor(), Secants(10)
         self.point: Any = None
         self.age = math.inf

@@ -22,7 +22,7 @@ def hessian_pays(problem: Problem, penalty: Penalty) -> bool:
     """Say whether the whole Hessian is worth its price. Unpenalised, it also finds separation."""
     if problem.n_coef <= 300:
         return True
-    cost = problem.cost(cheapest_request(problem), 1, problem.n_coef)
+    cost = problem.cost(cheapest_request(problem.rows), 1, problem.n_coef)
     if penalty.unpenalised().all():
         return problem.n_coef <= 2000 or (problem.n_coef <= MAX_HESSIAN and cost < 300)
     return problem.n_coef <= MAX_HESSIAN and cost < 40
@@ -38,7 +38,7 @@ def blocks_pay(problem: Problem) -> bool:
     """Say whether the classes are so many that their blocks beat the whole Hessian."""
     if problem.n_coef <= 300 or not (problem.rows.in_memory and _blocks_fit(problem)):
         return False
-    cost = problem.cost(cheapest_request(problem), 1, problem.n_coef)
+    cost = problem.cost(cheapest_request(problem.rows), 1, problem.n_coef)
     return cost > max(6, 3 * ClassBlocks(problem).cost)
 
 
@@ -63,7 +63,7 @@ class Chooser:
             return None
         # Nobody knows how many steps it will take, so it gets as many as Newton's would cost.
         n_hessians = 0.5 if whole.likelihood.is_quadratic else 3
-        return math.ceil(n_hessians * whole.cost(cheapest_request(whole), 1, whole.n_coef))
+        return math.ceil(n_hessians * whole.cost(cheapest_request(whole.rows), 1, whole.n_coef))
 
     def model(self, problem: Problem, penalty: Penalty) -> Any:
         """Return a new model of a problem: the whole one, or a version of it."""

@@ -23,10 +23,10 @@ ALIASED = 1e-10
 _ROUNDING = 1e-14
 
 
-def cheapest_request(problem: Problem) -> Request:
+def cheapest_request(rows: Any) -> Request:
     """Ask for float32 where it saves time. An inexact Hessian changes the rate, not the answer."""
-    n_dense = problem.rows.design.n_dense
-    pays = n_dense > 12 and problem.rows.n_rows * n_dense**2 > 2e7
+    n_dense = rows.design.n_dense
+    pays = n_dense > 12 and rows.n_rows * n_dense**2 > 2e7
     return Request("full", "single") if pays else EXACT
 
 
@@ -60,7 +60,7 @@ class FullFactor:
         self, problem: Problem, unpenalised: np.ndarray, aliased: np.ndarray | None = None
     ) -> None:
         self.problem, self.unpenalised = problem, unpenalised
-        self.request = cheapest_request(problem)
+        self.request = cheapest_request(problem.rows)
         self.pinned = problem.pinned(unpenalised)
         self.aliased: np.ndarray | None = None
         if aliased is not None:

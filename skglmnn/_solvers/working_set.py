@@ -34,7 +34,7 @@ def gram_pays(problem: Problem) -> bool:
     """Say whether the lasso should have the whole Hessian."""
     if problem.n_coef <= 150:
         return True
-    cost = problem.cost(cheapest_request(problem), 1, problem.n_coef)
+    cost = problem.cost(cheapest_request(problem.rows), 1, problem.n_coef)
     if problem.k == 1 and not problem.rows.design.n_indexed:
         # The other way is a Hessian of the active columns alone.
         return problem.n_coef <= min(_MAX_FACTORED, problem.rows.n_rows / 4) and cost < 12
